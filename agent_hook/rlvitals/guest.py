@@ -1,0 +1,49 @@
+"""Manners inside someone else's process: speak briefly, and never raise into the training."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# The first fault at each place. The test suite fails if this is not empty.
+faults: dict[str, Exception] = {}
+_said: set[str] = set()
+# Alerts quote users' text, which must not drive the terminal.
+_CONTROL_CODES = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], " ")
+
+
+def say(message: str) -> None:
+    # Not `warnings.warn`, which a filter can turn into an exception.
+    with contextlib.suppress(Exception):  # no console (pythonw), or a closed pipe
+        sys.stderr.write(f"rlvitals: {message.translate(_CONTROL_CODES)}\n")
+        sys.stderr.flush()
+
+
+def say_once(topic: str, message: str) -> None:
+    if topic not in _said:
+        _said.add(topic)
+        say(message)
+
+
+def report_fault(place: str, error: Exception) -> None:
+    if place not in faults:
+        faults[place] = error
+        say(f"a fault of our own in {place}: {error!r}. Training is not affected.")
+
+
+def harmless(function: Callable[P, R]) -> Callable[P, R | None]:
+    """Turn an `Exception` into one warning. Ctrl-C and `SystemExit` pass."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R | None:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            report_fault(function.__qualname__, error)
+            return None
+
+    return guarded

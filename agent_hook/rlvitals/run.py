@@ -1,0 +1,134 @@
+"""`Run`: monitoring for any framework."""
+
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any
+
+from rlvitals import identity, signals, wire
+from rlvitals.attempt import Attempt, Destination
+from rlvitals.guest import harmless, say_once
+from rlvitals.system import MemoryProbe
+
+# Beyond this many waiting rows, `log` writes them out itself instead of using more memory.
+BACKLOG_ROWS = 100_000
+
+
+class Run:
+    """Send numbers from any training loop. As a ``with`` block it records a passing exception.
+
+    Only the constructor raises, on a wrong argument. No method waits for the network but `flush`.
+
+    :param name: Using a name again continues that run, from any process.
+    :param url: The server. By default ``RLVITALS_URL``, or else a server on this machine.
+    :param project: A group of runs. Names are unique within it.
+    :param config: Hyperparameters to show. ``gamma`` gives the rules their bound on values.
+    :param total_steps: The step at which training will end, for progress and forecasts.
+    :param resume: If False, start a new run, under a suffixed name if `name` is taken.
+    :param token: For a server that needs one. By default ``RLVITALS_TOKEN``.
+    :param start_server: Start a local server if no URL is set and none answers.
+    :param verbose: 1 prints the run's URL and its alerts, 0 does not.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        url: str | None = None,
+        *,
+        project: str = identity.DEFAULT_PROJECT,
+        config: Mapping[str, Any] | None = None,
+        total_steps: int | None = None,
+        resume: bool = True,
+        token: str | None = None,
+        start_server: bool = True,
+        verbose: int = 1,
+    ) -> None:
+        if name is None:
+            name, resume = "run", False
+        identity.check_name("name", name)
+        identity.check_name("project", project)
+        description = {
+            "hyperparameters": dict(config or {}),
+            "total_steps": None if total_steps is None else int(total_steps),
+        }
+        destination = Destination(url, token, start_server)
+        self._attempt = Attempt(
+            identity.claim(name, project, resume), destination, source="run", verbose=verbose > 0
+        )
+        self._buffer = self._attempt.buffer
+        self._step: int | None = None
+        memory = MemoryProbe(self._buffer)
+        self._attempt.describe({**description, "memory_limit": memory.limit})
+        self._attempt.on_tick.append(memory.sample)
+
+    @property
+    def url(self) -> str | None:
+        """The run's page, once the server has answered."""
+        return self._attempt.run_url
+
+    @harmless
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Record Python, NumPy or torch scalars.
+
+        :param step: The trainer's counter; by default one more than the last. If a series goes
+            back to an earlier step, that is a restart.
+        """
+        if step is None:
+            step = 0 if self._step is None else self._step + 1
+        self._record(values, step)
+
+    @harmless
+    def episode(self, reward: Any, length: Any, step: int | None = None, env: int = 0) -> None:
+        """Record one finished episode, by default at the last step that was given."""
+        values = {
+            signals.EPISODE_RETURN: reward,
+            signals.EPISODE_LENGTH: length,
+            signals.EPISODE_ENV: env,
+        }
+        self._record(values, (self._step or 0) if step is None else step)
+
+    def flush(self, timeout: float = 30) -> bool:
+        """Wait until the server has stored and judged all so far. False if time ran out."""
+        return self._attempt.flush(timeout)
+
+    def finish(self) -> None:
+        """End the attempt. Leaving the ``with`` block or the process does this too."""
+        self._attempt.end()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self._attempt.end()
+        else:
+            self._attempt.fail(error)
+
+    def _record(self, values: Mapping[str, Any], step: Any) -> None:
+        if not self._move_to(step):
+            return
+        assert self._step is not None
+        try:
+            self._buffer.add_row(self._step, values)
+        except AttributeError:
+            say_once("log-values", f"log() takes a dict of numbers, not {type(values).__name__}")
+        if len(self._buffer.items) > BACKLOG_ROWS:
+            self._attempt.spill()
+
+    def _move_to(self, step: Any) -> bool:
+        if self._attempt.ended:
+            say_once("ended", "this Run has finished, so what is logged to it is not recorded")
+            return False
+        try:
+            whole = int(step)
+        except (TypeError, ValueError, OverflowError):
+            whole = -1
+        if not 0 <= whole <= wire.MAX_STEP:
+            say_once("step", f"not recorded: a step must be from 0 to 2**50, not {step!r}")
+            return False
+        self._step = whole
+        return True

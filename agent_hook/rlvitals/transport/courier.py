@@ -1,0 +1,228 @@
+"""The background threads that carry a process's attempts to one server.
+
+One thread writes to the spool and another sends, so a hanging network never delays the disk.
+"""
+
+import atexit
+import os
+import secrets
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from rlvitals import settings
+from rlvitals.guest import harmless, report_fault, say
+from rlvitals.transport import local_server
+from rlvitals.transport.client import Client, Refused, Unavailable
+from rlvitals.transport.sending import Receipts, send_abandoned, send_parcel
+from rlvitals.transport.spool import Spool
+
+WRITE_SECONDS = 0.4
+HEARTBEAT_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 3.0
+EXIT_SECONDS = 5.0
+# The server asks a newcomer to wait while it finds out whether the run's last trainer lives.
+_WAIT_STATUS = 409
+
+
+class Source(Protocol):
+    id: str
+
+    def take_records(self) -> tuple[list[bytes], bool]:
+        """What has been recorded since the last call, and whether that is the end."""
+
+    def heartbeat(self) -> bytes | None: ...
+
+    def receive(self, receipt: dict[str, Any], server_url: str) -> None: ...
+
+    def end_with_process(self, signal_name: str | None) -> None: ...
+
+
+class Courier:
+    def __init__(self, url: str | None, token: str | None, home: Path, autostart: bool) -> None:
+        self.process = secrets.token_hex(8)
+        self._home, self._configured_url = home, url
+        self._autostart = autostart and url is None
+        self._client = Client(url or settings.local_url(), token)
+        self._spool = Spool.create(home / "spool", url, settings.spool_limit())
+        self._writing: list[Source] = []
+        self._listening: dict[str, Source] = {}
+        self._write_lock = threading.RLock()  # re-entrant: a signal handler may flush
+        self._wake_sender = threading.Event()
+        self._progress = threading.Condition()
+        self._failures = 0
+        self._complained = False
+        self._inherited_sent = False
+        self._closed = False
+        for work in (self._keep_writing, self._keep_sending):
+            threading.Thread(target=work, name="rlvitals", daemon=True).start()
+
+    def add(self, source: Source) -> None:
+        self._writing.append(source)
+
+    @harmless
+    def write(self) -> None:
+        """Move all that is recorded to the spool. Touches the disk and never the network."""
+        with self._write_lock:
+            for source in list(self._writing):
+                self._listening[source.id] = source
+                records, ended = source.take_records()
+                self._listening[source.id] = source  # a counter that goes back changes the id
+                for record in records:
+                    self._spool.append(record)
+                if ended and source in self._writing:
+                    self._writing.remove(source)
+                if records and not self._failures:
+                    self._wake_sender.set()
+
+    def flush(self, timeout: float, patient: bool = True) -> bool:
+        """Wait until the server has all so far. If not `patient`, stop at the first failure."""
+        deadline = time.monotonic() + timeout
+        self.write()
+        failures, mark = self._failures, self._spool.mark()
+        with self._progress:
+            while not self._spool.has_sent(mark):
+                left = deadline - time.monotonic()
+                if left <= 0 or (not patient and self._failures > failures):
+                    return False
+                self._wake_sender.set()
+                self._progress.wait(min(left, 0.25))
+        return True
+
+    def _keep_writing(self) -> None:
+        while not self._closed:
+            time.sleep(WRITE_SECONDS)
+            self.write()
+
+    def _keep_sending(self) -> None:
+        pause = 0.0
+        while not self._closed:
+            self._wake_sender.wait(pause)
+            self._wake_sender.clear()
+            pause = HEARTBEAT_SECONDS
+            try:
+                self._send()
+            except Unavailable as error:
+                if error.status == _WAIT_STATUS:
+                    time.sleep(0.25)
+                    pause = 0.0
+                elif self._recover(error):
+                    pause = 0.0
+                else:
+                    pause = min(LONGEST_RETRY_SECONDS, 0.25 * max(self._failures, 1))
+            except Exception as error:
+                report_fault("the sender", error)
+            with self._progress:
+                self._progress.notify_all()
+            if self._failures:
+                time.sleep(0.1)  # a waiting flush wakes us at once, and must not make us spin
+
+    def _send(self) -> None:
+        if self._spool.empty and not self._writing:
+            return
+        if not self._inherited_sent:
+            # First, so that a killed predecessor's last steps come before ours.
+            mine = (self._configured_url, self._client.url)
+            send_abandoned(self._spool.folder.parent, self._client, lambda url: url in mine)
+            self._inherited_sent = True
+        heard: set[str] = set()
+        while (receipts := send_parcel(self._spool, self._client, self._deliver)) is not None:
+            heard.update(receipt["attempt"] for receipt in receipts)
+            with self._progress:
+                self._progress.notify_all()
+        beats = [source.heartbeat() for source in list(self._writing) if source.id not in heard]
+        # A heartbeat must not overtake the batch that starts its attempt.
+        with self._write_lock:
+            heartbeats = [beat for beat in beats if beat] if self._spool.empty else []
+        if heartbeats:
+            try:
+                self._deliver(self._client.ingest(heartbeats))
+            except Refused as refusal:
+                raise Unavailable(str(refusal)) from None
+
+    def _deliver(self, receipts: Receipts) -> None:
+        self._failures = 0
+        self._autostart = False
+        if self._complained:
+            self._complained = False
+            say(f"{self._client.url} is taking data, and alerts are on")
+        for receipt in receipts:
+            if source := self._listening.get(receipt["attempt"]):
+                source.receive(receipt, self._client.url)
+                if receipt["ended"]:
+                    del self._listening[receipt["attempt"]]
+
+    @harmless
+    def _recover(self, error: Unavailable) -> bool:
+        """Start the local server if that is what is missing, or else say once what is wrong."""
+        reason = str(error)
+        if self._autostart:
+            self._autostart = False  # once only: `rlvitals stop` must be able to stop it
+            if error.status is None:
+                obstacle = local_server.ensure(self._client, self._home)
+                if obstacle is None:
+                    return True
+                reason = obstacle
+        self._failures += 1
+        if not self._complained:
+            self._complained = True
+            say(
+                f"no server is taking data at {self._client.url} ({reason}). The data is kept in "
+                f"{self._spool.folder.parent}, and alerts are off until a server gets it: "
+                "start `rlvitals serve`, or send it later with `rlvitals sync`."
+            )
+        return False
+
+    def end_attempts(self, signal_name: str | None) -> None:
+        for source in list(self._writing):
+            source.end_with_process(signal_name)
+
+    def close(self, deadline: float) -> None:
+        self.flush(deadline - time.monotonic(), patient=False)
+        self._closed = True
+        self._spool.close()
+
+
+_couriers: dict[tuple[object, ...], Courier] = {}
+_couriers_lock = threading.Lock()
+
+
+def courier_for(url: str | None, token: str | None, autostart: bool) -> Courier:
+    home = settings.home()
+    key = (url or settings.local_url(), token, home, autostart)
+    with _couriers_lock:
+        if not _couriers:
+            _close_at_exit()
+        if key not in _couriers:
+            _couriers[key] = Courier(url, token, home, autostart)
+        return _couriers[key]
+
+
+@harmless
+def close_all(signal_name: str | None = None) -> None:
+    deadline = time.monotonic() + EXIT_SECONDS - 0.5
+    couriers = list(_couriers.values())
+    _couriers.clear()
+    for courier in couriers:
+        courier.end_attempts(signal_name)
+    for courier in couriers:
+        courier.close(deadline)
+
+
+def _close_at_exit() -> None:
+    atexit.register(close_all)
+    if "multiprocessing.util" in sys.modules:
+        # A multiprocessing child leaves through os._exit, which skips atexit.
+        sys.modules["multiprocessing.util"].Finalize(None, close_all, exitpriority=0)
+
+
+def _forget_parents_couriers() -> None:
+    global _couriers_lock
+    _couriers_lock = threading.Lock()
+    _couriers.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parents_couriers)

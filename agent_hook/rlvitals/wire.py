@@ -1,0 +1,194 @@
+"""The batch format, which is the same in the spool and in the body of an ingest request.
+
+A record is ``u32 length, u32 CRC-32, payload``. A payload is ``RLV1, u32 length, JSON header``
+and then, for each block, its steps (int64) and its columns (float32 where that is exact, else
+float64). All numbers are little-endian. Columns are binary so that NaN and ±inf survive.
+"""
+
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MEDIA_TYPE = "application/x-rlvitals"
+# The sender's clock. The server takes a batch's age from it, so a skewed clock does no harm.
+CLOCK_HEADER = "X-Rlvitals-Clock"
+MAX_NAME_LENGTH = 250
+# Steps stay exact in JavaScript and in float64, with room for restarts to add up.
+MAX_STEP = 2**50
+MAX_NESTING = 16
+MAX_TEXT_LENGTH = 65_536
+
+_MAGIC = b"RLV1"
+_FRAME = struct.Struct("<II")
+_PREFIX = struct.Struct("<4sI")
+_DTYPES: dict[str, np.dtype[Any]] = {"f": np.dtype("<f4"), "d": np.dtype("<f8")}
+
+Steps = NDArray[np.int64]
+Values = NDArray[np.float64]
+
+
+class WireError(ValueError):
+    """The bytes are not a valid record."""
+
+
+@dataclass
+class Block:
+    """Columns of equal length that share their steps, which are on the trainer's counter."""
+
+    steps: Steps
+    columns: dict[str, Values]
+
+    @property
+    def points(self) -> int:
+        return len(self.steps) * len(self.columns)
+
+
+@dataclass
+class Batch:
+    """A header (see `rlvitals_server.ingest.header` for its fields) and the points."""
+
+    header: dict[str, Any]
+    blocks: list[Block] = field(default_factory=list)
+
+    @property
+    def points(self) -> int:
+        return sum(block.points for block in self.blocks)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` as strict JSON: non-finite numbers become strings, unknown objects their repr."""
+    if isinstance(value, np.generic | np.ndarray) and value.size <= 1024:
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if depth < MAX_NESTING // 2:
+        if isinstance(value, Mapping):
+            return {str(key): plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, depth + 1) for item in value]
+    text = value if isinstance(value, str) else repr(value)
+    if len(text) > MAX_TEXT_LENGTH:  # a traceback matters at both ends
+        half = MAX_TEXT_LENGTH // 2 - 8
+        return f"{text[:half]}\n[...]\n{text[-half:]}"
+    return text
+
+
+def narrowed(values: Values) -> NDArray[Any]:
+    """`values` as float32 if that changes none of them."""
+    with np.errstate(all="ignore"):
+        narrow = values.astype("<f4")
+        exact = (narrow == values).all() or np.array_equal(narrow, values, equal_nan=True)
+    return narrow if exact else values.astype("<f8", copy=False)
+
+
+def pack(batch: Batch) -> bytes:
+    """The payload of a record."""
+    layout, parts = [], []
+    for block in batch.blocks:
+        columns = [narrowed(values) for values in block.columns.values()]
+        types = "".join(column.dtype.char for column in columns)
+        layout.append({"rows": len(block.steps), "names": list(block.columns), "types": types})
+        parts.append(block.steps.astype("<i8", copy=False).tobytes())
+        parts.extend(column.tobytes() for column in columns)
+    header = json.dumps(
+        {**batch.header, "blocks": layout}, allow_nan=False, separators=(",", ":")
+    ).encode()
+    return b"".join([_PREFIX.pack(_MAGIC, len(header)), header, *parts])
+
+
+def encode(batch: Batch) -> bytes:
+    """A whole record."""
+    payload = pack(batch)
+    return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
+
+
+def unpack(payload: bytes, only: str | None = None) -> Batch:
+    """Read a payload; with `only`, just the column of that name."""
+    if len(payload) < _PREFIX.size or not payload.startswith(_MAGIC):
+        raise WireError("the record does not start with RLV1")
+    offset = _PREFIX.size + _PREFIX.unpack_from(payload)[1]
+    try:
+        header = json.loads(payload[_PREFIX.size : offset])
+    except (ValueError, RecursionError) as error:
+        raise WireError(f"header: not JSON, or nested too deeply ({error})") from None
+    if not isinstance(header, dict) or not isinstance(header.get("blocks"), list):
+        raise WireError("blocks: must be a list")
+    blocks = []
+    for index, layout in enumerate(header.pop("blocks")):
+        rows, names, types = _checked_layout(layout, index)
+        if offset + rows * (8 + 4 * len(types) + 4 * types.count("d")) > len(payload):
+            raise WireError(f"blocks.{index}.rows: more than the record holds")
+        steps, columns = np.frombuffer(payload, "<i8", rows, offset), {}
+        offset += 8 * rows
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN
+            for name, code in zip(names, types, strict=True):
+                if only is None or name == only:
+                    column = np.frombuffer(payload, _DTYPES[code], rows, offset)
+                    columns[name] = column.astype(np.float64, copy=False)
+                offset += rows * _DTYPES[code].itemsize
+        if columns and rows:
+            blocks.append(Block(steps, columns))
+    if offset != len(payload):
+        raise WireError("blocks: the record's length does not match its columns")
+    return Batch(header, blocks)
+
+
+def _checked_layout(layout: Any, index: int) -> tuple[int, list[str], str]:
+    fields = layout if isinstance(layout, dict) else {}
+    rows, names, types = fields.get("rows"), fields.get("names"), fields.get("types")
+    if type(rows) is not int or rows < 0:
+        raise WireError(f"blocks.{index}.rows: must be a whole number, 0 or more")
+    if not isinstance(names, list) or set(map(type, names)) - {str}:
+        raise WireError(f"blocks.{index}.names: must be a list of strings")
+    if len(set(names)) != len(names):
+        raise WireError(f"blocks.{index}.names: a name is repeated")
+    if not isinstance(types, str) or len(types) != len(names) or types.strip("fd"):
+        raise WireError(f"blocks.{index}.types: must be one 'f' or 'd' for each name")
+    return rows, names, types
+
+
+def split(data: bytes) -> Iterator[bytes]:
+    """The records in `data`. Raises `WireError` on reaching one that is torn or damaged."""
+    offset = 0
+    while offset < len(data):
+        if offset + _FRAME.size > len(data):
+            raise WireError(f"the record at byte {offset} is cut short")
+        length, checksum = _FRAME.unpack_from(data, offset)
+        record = data[offset : offset + _FRAME.size + length]
+        if length < _PREFIX.size or len(record) < _FRAME.size + length:
+            raise WireError(f"the record at byte {offset} is cut short")
+        if zlib.crc32(memoryview(record)[_FRAME.size :]) != checksum:
+            raise WireError(f"the record at byte {offset} fails its checksum")
+        yield record
+        offset += len(record)
+
+
+def salvage(data: bytes) -> tuple[list[bytes], int]:
+    """Every sound record in `data`, also those after damage, and the number of bytes skipped."""
+    records: list[bytes] = []
+    rest = data
+    while rest:
+        used = 0
+        try:
+            for record in split(rest):
+                records.append(record)
+                used += len(record)
+            break
+        except WireError:
+            following = rest.find(_MAGIC, used + _FRAME.size + 1)
+            rest = rest[following - _FRAME.size :] if following >= 0 else b""
+    return records, len(data) - sum(map(len, records))
+
+
+def decode(record: bytes) -> Batch:
+    """Read a record that `split` gave."""
+    return unpack(record[_FRAME.size :])

@@ -1,0 +1,3 @@
+from rlvitals_server.cli import main
+
+main()

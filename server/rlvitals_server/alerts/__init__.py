@@ -1,0 +1,1 @@
+"""Alerts as stored rows, and the diagnosis that is drawn from them."""

@@ -1,0 +1,206 @@
+"""Alerts, the diagnosis, and the rules behind them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from rlvitals_server.alerts.diagnosis import diagnose
+from rlvitals_server.alerts.store import current_alerts
+from rlvitals_server.api import common
+from rlvitals_server.api.common import Cursor, Id, Limit, Number, Page, Server, Text
+from rlvitals_server.db.tables import Alert, Run
+from rlvitals_server.errors import NotFound
+from rlvitals_server.ingest.placement import lock_run
+from rlvitals_server.rules.base import RANK, Severity
+
+router = APIRouter(tags=["alerts"])
+
+
+class ForecastOut(BaseModel):
+    """The trend, which stood at `from_value` at `from_step`, reaches `value` at about `step`."""
+
+    from_step: int
+    from_value: Number
+    step: int
+    value: Number
+    seconds: Number | None = Field(description="From `from_step` until then, at the run's pace")
+
+
+class AlertOut(BaseModel):
+    id: int
+    run_id: int
+    run_name: str
+    project: str
+    rule: str
+    cause: str
+    severity: Severity = Field(description="Its peak")
+    title: str
+    summary: str = Field(description="The numbers, and why they matter")
+    advice: str = Field(description="What to change")
+    step: int = Field(description="Of the newest point that was needed to make it a warning")
+    since_step: int = Field(description="Where its evidence begins")
+    fired: datetime
+    state: Literal["open", "resolved"]
+    resolved_step: int | None
+    resolved: datetime | None
+    acknowledged: bool
+    muted: bool = Field(description="This rule sends no webhooks for this run")
+    symptom_of: int | None = Field(description="The id of the alert that is its first cause")
+    series: str | None = Field(description="The series that shows it")
+    limit: Number | None = Field(description="The bound on that series that it concerns")
+    forecast: ForecastOut | None
+    details: dict[str, Any]
+
+
+class AlertChange(BaseModel):
+    acknowledged: bool | None = None
+    muted: bool | None = Field(None, description="Applies to the alert's rule on the alert's run")
+
+
+class DiagnosisOut(BaseModel):
+    cause: str | None = Field(description="What went wrong first; null if nothing did")
+    step: int | None
+    summary: str
+    advice: str
+    active: bool = Field(description="False if every alert in the chain has resolved")
+    weights_finite: bool | None = Field(description="Null if the weights were never measured")
+    chain: list[AlertOut] = Field(description="The first cause, and then what followed from it")
+
+
+class RuleOut(BaseModel):
+    name: str
+    description: str
+    enabled: bool
+    series: list[str]
+    settings: dict[str, Any]
+    explanations: dict[str, str] = Field(description="What each setting means")
+
+
+_EVIDENCE = ("series", "limit", "forecast")
+_COPIED = AlertOut.model_fields.keys() & Alert.__table__.columns.keys()
+
+
+def alert_out(alert: Alert, run: Run) -> AlertOut:
+    return AlertOut.model_validate(
+        {
+            **{name: getattr(alert, name) for name in _COPIED},
+            **{name: alert.evidence.get(name) for name in _EVIDENCE},
+            "details": alert.evidence.get("details", {}),
+            "run_name": run.name,
+            "project": run.project,
+            "fired": common.moment(alert.fired),
+            "state": "open" if alert.resolved is None else "resolved",
+            "resolved": None if alert.resolved is None else common.moment(alert.resolved),
+        }
+    )
+
+
+def diagnosis_out(session: Session, run: Run) -> DiagnosisOut:
+    found = diagnose([a for a in current_alerts(session, run) if a.generation == run.generation])
+    first = found.chain[0] if found.chain else None
+    sentences = ["No rule has found anything wrong."]
+    if first:
+        sentences = [f"{first.title}, at step {first.step:,}.", first.summary]
+        if later := [f"{alert.title} (step {alert.step:,})" for alert in found.chain[1:]]:
+            sentences.append(f"What followed: {'; '.join(later)}.")
+        if not found.active:
+            sentences.append("This has since resolved.")
+    return DiagnosisOut(
+        cause=first.cause if first else None,
+        step=first.step if first else None,
+        summary=" ".join(sentences),
+        advice=first.advice if first else "",
+        active=found.active,
+        weights_finite=run.overview.get("weights_finite"),
+        chain=[alert_out(alert, run) for alert in found.chain],
+    )
+
+
+@router.get("/runs/{run_id}/alerts")
+def list_run_alerts(
+    run_id: Id, services: Server, limit: Limit = 1000, cursor: Cursor = None
+) -> Page[AlertOut]:
+    """List a run's alerts, resolved ones too, oldest first."""
+    offset = int(cursor or 0)
+    with services.database.read() as session:
+        run = common.find_run(session, run_id)
+        query = select(Alert).where(Alert.run_id == run_id).order_by(Alert.step, Alert.id)
+        alerts = session.scalars(query.offset(offset).limit(limit + 1))
+        return common.page_at([alert_out(alert, run) for alert in alerts], offset, limit)
+
+
+@router.get("/runs/{run_id}/diagnosis")
+def get_diagnosis(run_id: Id, services: Server) -> DiagnosisOut:
+    """Get what went wrong first since training last began on fresh weights, and what followed."""
+    with services.database.read() as session:
+        return diagnosis_out(session, common.find_run(session, run_id))
+
+
+@router.get("/alerts")
+def list_alerts(
+    services: Server,
+    state: Literal["open", "resolved"] | None = None,
+    severity: Annotated[Severity | None, Query(description="This one or worse")] = None,
+    acknowledged: bool | None = None,
+    project: Text | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[AlertOut]:
+    """List the alerts of all runs, newest first."""
+    query = select(Alert, Run).join(Run, Run.id == Alert.run_id).order_by(Alert.id.desc())
+    if state is not None:
+        query = query.where(Alert.resolved.is_(None) if state == "open" else Alert.resolved >= 0)
+    if severity is not None:
+        query = query.where(Alert.severity.in_([s for s in RANK if RANK[s] >= RANK[severity]]))
+    if acknowledged is not None:
+        query = query.where(Alert.acknowledged == acknowledged)
+    if project is not None:
+        query = query.where(Run.project == project)
+    if cursor is not None:
+        query = query.where(Alert.id <= int(cursor))
+    with services.database.read() as session:
+        items = [alert_out(alert, run) for alert, run in session.execute(query.limit(limit + 1))]
+    return Page(items=items[:limit], next=str(items[limit].id) if len(items) > limit else None)
+
+
+@router.patch("/alerts/{alert_id}")
+def change_alert(alert_id: Id, change: AlertChange, services: Server) -> AlertOut:
+    """Acknowledge or mute an alert. Neither changes whether it is open."""
+    with services.database.write() as session:
+        alert = session.get(Alert, alert_id)
+        run = alert and lock_run(session, alert.run_id)
+        if alert is None or run is None:
+            raise NotFound(f"there is no alert {alert_id}")
+        if change.acknowledged is not None:
+            alert.acknowledged = change.acknowledged
+        if change.muted is not None:
+            alike = update(Alert).where(Alert.run_id == run.id, Alert.rule == alert.rule)
+            session.execute(alike.values(muted=change.muted))
+        run.revision += 1
+        return alert_out(alert, run)
+
+
+@router.get("/rules")
+def list_rules(services: Server) -> Page[RuleOut]:
+    """List the rules and the thresholds in force."""
+    return Page(
+        items=[
+            RuleOut(
+                name=entry.name,
+                description=entry.description,
+                enabled=entry.settings.enabled,
+                series=list(entry.reads),
+                settings=entry.settings.model_dump(exclude={"enabled", "name"}),
+                explanations={
+                    name: field.description
+                    for name, field in type(entry.settings).model_fields.items()
+                    if field.description
+                },
+            )
+            for entry in services.rule_book.entries
+        ]
+    )

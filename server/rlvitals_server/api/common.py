@@ -1,0 +1,66 @@
+"""What all routes share: their dependencies, paging, and how numbers and times are written."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Annotated, Generic, Literal, TypeVar
+
+from fastapi import Depends, Path, Query, Request
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy.orm import Session
+
+from rlvitals_server.db.tables import Run
+from rlvitals_server.errors import NotFound
+from rlvitals_server.services import Services
+from rlvitals_server.text import number, storable
+
+T = TypeVar("T")
+
+NonFinite = Literal["NaN", "Infinity", "-Infinity"]
+Number = float | NonFinite
+Status = Literal["running", "finished", "stopped", "crashed", "lost"]
+
+Text = Annotated[str, AfterValidator(storable)]
+Id = Annotated[int, Path(ge=0, le=2**62)]
+Step = Annotated[int | None, Query(ge=0, le=2**62 - 1, description="A run step, included")]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page")]
+Cursor = Annotated[
+    str | None, Query(pattern=r"^[0-9]{1,18}$", description="`next` from the page before")
+]
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Server = Annotated[Services, Depends(_services)]
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="What is wrong, beginning with the field if there is one")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(None, description="Pass as `cursor` for more; null on the last page")
+
+
+def page_at(items: Sequence[T], offset: int, limit: int) -> Page[T]:
+    """`items` begin at `offset`, and are one more than `limit` if there is another page."""
+    return Page(items=list(items[:limit]), next=str(offset + limit) if len(items) > limit else None)
+
+
+def find_run(session: Session, run_id: int) -> Run:
+    run = session.get(Run, run_id)
+    if run is None:
+        raise NotFound(f"there is no run {run_id}")
+    return run
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc)
+
+
+def json_number(value: float) -> Number:
+    return value if math.isfinite(value) else number(value)  # type: ignore[return-value]

@@ -1,0 +1,63 @@
+"""Where trainers send their batches."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+
+from rlvitals import wire
+from rlvitals_server.api.alerts import AlertOut, alert_out
+from rlvitals_server.api.common import Problem, Server
+from rlvitals_server.ingest import pipeline
+
+router = APIRouter(tags=["ingest"])
+
+
+class RunName(BaseModel):
+    id: int
+    name: str
+
+
+class Receipt(BaseModel):
+    attempt: str
+    run: RunName
+    ended: bool
+    alerts: list[AlertOut] = Field(description="Warnings and worse that concern this attempt")
+
+
+class Receipts(BaseModel):
+    receipts: list[Receipt]
+
+
+@router.post(
+    "/ingest",
+    responses={409: {"model": Problem, "description": "Send the same again in a moment"}},
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {wire.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}},
+        }
+    },
+)
+async def ingest(
+    request: Request,
+    services: Server,
+    clock: Annotated[
+        float | None,
+        Header(alias=wire.CLOCK_HEADER, ge=0, lt=1e11, description="The sender's Unix time"),
+    ] = None,
+) -> Receipts:
+    """Store and judge batches. Sending one again does no harm."""
+    stored = await run_in_threadpool(pipeline.ingest, services, await request.body(), clock)
+    return Receipts(
+        receipts=[
+            Receipt(
+                attempt=each.attempt.id,
+                run=RunName(id=each.run.id, name=each.run.name),
+                ended=each.attempt.status not in ("running", "lost"),
+                alerts=[alert_out(alert, each.run) for alert in each.alerts],
+            )
+            for each in stored
+        ]
+    )

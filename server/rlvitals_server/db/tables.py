@@ -1,0 +1,222 @@
+"""The tables of runs and their data. The schema itself is made only by `migrations/`.
+
+Times are Unix seconds on the server's clock, and `step` is always the run step. No numeric column
+ever holds NaN or an infinity, which SQLite and PostgreSQL treat differently.
+"""
+
+import json
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Json = dict[str, Any]
+# SQLite only numbers a key that is declared as INTEGER.
+RowId = BigInteger().with_variant(Integer, "sqlite")
+# Without this, SQLite gives a deleted row's id to the next one, and old links go astray.
+FRESH_IDS = {"sqlite_autoincrement": True}
+
+
+class JsonText(TypeDecorator[Json]):
+    """JSON as text, which unlike jsonb keeps key order and NaN. Assign a new dict to change it."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Json | None, dialect: Dialect) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Json | None:
+        return None if value is None else json.loads(value)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        int: BigInteger,
+        float: Double,
+        str: Text,
+        bytes: LargeBinary,
+        Json: JsonText,
+    }
+
+
+def run_key(**options: Any) -> Mapped[int]:
+    return mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), **options)
+
+
+class Run(Base):
+    __tablename__ = "runs"
+    __table_args__ = (UniqueConstraint("project", "name"), FRESH_IDS)
+
+    id: Mapped[int] = mapped_column(RowId, primary_key=True)
+    project: Mapped[str]
+    name: Mapped[str]
+    status: Mapped[str] = mapped_column(default="running")
+    step: Mapped[int] = mapped_column(default=0)
+    started: Mapped[float]
+    # When its newest data was produced, and when that arrived. A backlog sets the two apart.
+    last_seen: Mapped[float]
+    last_heard: Mapped[float] = mapped_column(default=0.0)
+    attempt_count: Mapped[int] = mapped_column(default=0)
+    restarts: Mapped[int] = mapped_column(default=0)
+    # Counts the times that training began on fresh weights. The diagnosis covers the latest.
+    generation: Mapped[int] = mapped_column(default=0)
+    # The worst open alert: 0 none, 1 info, 2 warning, 3 critical.
+    health: Mapped[int] = mapped_column(default=0)
+    verdict: Mapped[str] = mapped_column(default="")
+    # Grows whenever anything about the run changes, so that a page knows when to fetch.
+    revision: Mapped[int] = mapped_column(default=0)
+    dropped_points: Mapped[int] = mapped_column(default=0)
+    live_batches: Mapped[int] = mapped_column(default=0)
+    live_points: Mapped[int] = mapped_column(default=0)
+    # What the list of runs shows; see `ingest/overview.py`.
+    overview: Mapped[Json] = mapped_column(default=dict)
+    # For each series: [newest step, newest value, number of points].
+    latest: Mapped[Json] = mapped_column(default=dict, deferred=True)
+    rule_state: Mapped[str] = mapped_column(default="{}", deferred=True)
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+    __table_args__ = (Index(None, "run_id", "number"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = run_key()
+    number: Mapped[int]  # from 0; the run's current attempt has `attempt_count - 1`
+    lineage: Mapped[str] = mapped_column(index=True)
+    process: Mapped[str]
+    source: Mapped[str]
+    started: Mapped[float]
+    last_seen: Mapped[float]
+    next_seq: Mapped[int] = mapped_column(default=0)
+    # run step = first_step + (counter - start_counter)
+    first_step: Mapped[int]
+    last_step: Mapped[int]
+    start_counter: Mapped[int | None]
+    # The gap between its last two logged steps, to guess where a successor's counter began.
+    interval: Mapped[int] = mapped_column(default=1)
+    status: Mapped[str] = mapped_column(default="running")
+    end_reason: Mapped[str] = mapped_column(default="")
+    # False for the first attempt, and for one that follows its predecessor undisturbed.
+    is_restart: Mapped[bool] = mapped_column(default=False)
+    config: Mapped[Json] = mapped_column(default=dict)
+    start_state: Mapped[Json] = mapped_column(default=dict)
+    last_state: Mapped[Json] = mapped_column(default=dict)
+
+    @property
+    def counter(self) -> int:
+        """The trainer's own counter at the newest step."""
+        return (self.start_counter or 0) + self.last_step - self.first_step
+
+
+class Event(Base):
+    """Anything but configuration, state and exceptions, which have places of their own."""
+
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "run_id", "kind"), FRESH_IDS)
+
+    id: Mapped[int] = mapped_column(RowId, primary_key=True)
+    run_id: Mapped[int] = run_key()
+    kind: Mapped[str]
+    step: Mapped[int]
+    time: Mapped[float]
+    data: Mapped[Json]
+
+
+class Crash(Base):
+    """One exception. Those of one `kind` were raised at the same place in the code."""
+
+    __tablename__ = "crashes"
+    __table_args__ = (Index(None, "run_id", "kind"), FRESH_IDS)
+
+    id: Mapped[int] = mapped_column(RowId, primary_key=True)
+    run_id: Mapped[int] = run_key()
+    kind: Mapped[str]
+    step: Mapped[int]
+    time: Mapped[float]
+    # Kept for the first few of a kind only, so that a crash loop cannot fill the disk.
+    data: Mapped[Json | None]
+
+
+class Alert(Base):
+    __tablename__ = "alerts"
+    __table_args__ = (Index(None, "run_id", "id"), FRESH_IDS)
+
+    id: Mapped[int] = mapped_column(RowId, primary_key=True)
+    run_id: Mapped[int] = run_key()
+    generation: Mapped[int]
+    rule: Mapped[str]
+    key: Mapped[str]  # tells apart alerts of one rule that are open together
+    cause: Mapped[str]
+    severity: Mapped[str]  # its peak
+    title: Mapped[str]
+    summary: Mapped[str]
+    advice: Mapped[str]
+    step: Mapped[int]
+    since_step: Mapped[int]  # where its evidence begins
+    fired: Mapped[float]
+    resolved_step: Mapped[int | None]
+    resolved: Mapped[float | None]
+    acknowledged: Mapped[bool] = mapped_column(default=False)
+    muted: Mapped[bool] = mapped_column(default=False)
+    # The first cause, where this is one of its symptoms.
+    symptom_of: Mapped[int | None]
+    # `series`, `limit`, `forecast` and `details`; see `rules.base.Finding`.
+    evidence: Mapped[Json] = mapped_column(default=dict)
+
+
+class LiveBatch(Base):
+    """Points as they arrived, all series in one row, until they are compacted into chunks."""
+
+    __tablename__ = "live_batches"
+
+    run_id: Mapped[int] = run_key(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    payload: Mapped[bytes]
+
+
+class Series(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("run_id", "name"),)
+
+    id: Mapped[int] = mapped_column(RowId, primary_key=True)
+    run_id: Mapped[int] = run_key()
+    name: Mapped[str]
+    points: Mapped[int] = mapped_column(default=0)  # in chunks
+
+
+class Chunk(Base):
+    """A node of a series' tree; see `series/layout.py`."""
+
+    __tablename__ = "chunks"
+    __table_args__ = (Index(None, "series_id", "level", "last_step", "number"),)
+
+    series_id: Mapped[int] = mapped_column(
+        ForeignKey("series.id", ondelete="CASCADE"), primary_key=True
+    )
+    level: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    first_step: Mapped[int]
+    last_step: Mapped[int]
+    summary: Mapped[bytes | None]  # None until the leaf is full
+    data: Mapped[bytes | None]  # None above the leaves, and where raw points have aged out

@@ -1,0 +1,1 @@
+"""Webhooks: from a change of alert, through the outbox, to the receiver."""

@@ -1,0 +1,1 @@
+"""From records on the wire to stored points, events and alerts, in one transaction."""

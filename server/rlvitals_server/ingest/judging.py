@@ -1,0 +1,76 @@
+"""Put what has arrived before the rules, and store and announce what they find."""
+
+import json
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from rlvitals_server.alerts import store as alert_store
+from rlvitals_server.alerts.store import Change
+from rlvitals_server.db.tables import Attempt, Run
+from rlvitals_server.delivery import outbox
+from rlvitals_server.rules import engine
+from rlvitals_server.rules.window import AttemptFacts, Event
+from rlvitals_server.series.layout import Points
+from rlvitals_server.services import Services
+
+
+def facts(attempt: Attempt) -> AttemptFacts:
+    return AttemptFacts(
+        attempt.source,
+        attempt.first_step,
+        attempt.start_counter or 0,
+        attempt.config,
+        attempt.start_state,
+    )
+
+
+def judge(
+    session: Session,
+    services: Services,
+    run: Run,
+    attempt: Attempt,
+    series: dict[str, Points],
+    events: list[Event],
+    *,
+    previous: Attempt | None = None,
+    fresh_weights: bool = False,
+    happened: float,
+    announce: bool = True,
+) -> list[Change]:
+    """`happened` is when the newest of it was produced, which may be long ago."""
+    state: dict[str, Any] = json.loads(run.rule_state)
+    findings = engine.judge(
+        services.rule_book,
+        state,
+        series,
+        events,
+        step=attempt.last_step,
+        attempt=facts(attempt),
+        previous=previous and (previous.status, facts(previous), previous.last_state),
+        fresh_weights=fresh_weights,
+    )
+    run.rule_state = json.dumps(state, separators=(",", ":"))
+    if fresh_weights:
+        run.generation += 1
+    if not findings and not fresh_weights:
+        return []
+    changes = alert_store.apply(session, run, findings, happened)
+    if announce:
+        outbox.enqueue(session, services, run, changes, happened)
+    return changes
+
+
+def judge_late(
+    session: Session,
+    services: Services,
+    run: Run,
+    attempt: Attempt,
+    series: dict[str, Points],
+    events: list[Event],
+) -> None:
+    """The rules have moved on, so this gets rules of its own, and its alerts are already over."""
+    findings = engine.judge(
+        services.rule_book, {}, series, events, step=attempt.last_step, attempt=facts(attempt)
+    )
+    alert_store.add_past(session, run, findings, attempt.last_step, attempt.last_seen)

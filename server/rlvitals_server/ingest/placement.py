@@ -1,0 +1,117 @@
+"""Find or make the run and the attempt that a batch belongs to, and lock the run."""
+
+from dataclasses import dataclass
+from itertools import count
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from rlvitals import wire
+from rlvitals_server.db.database import lock_name
+from rlvitals_server.db.tables import Attempt, Run
+from rlvitals_server.errors import Conflict
+from rlvitals_server.ingest.header import AttemptHeader
+
+# A live trainer is heard from every second, so one that is silent for this long has gone.
+SILENCE_SECONDS = 3.0
+# Network delay blurs times by less than this.
+OVERLAP_SECONDS = 1.0
+
+
+@dataclass
+class Placement:
+    run: Run
+    attempt: Attempt
+    is_new: bool = False
+
+
+def lock_run(session: Session, run_id: int) -> Run | None:
+    everything = [undefer(Run.latest), undefer(Run.rule_state)]
+    return session.get(
+        Run, run_id, options=everything, with_for_update=True, populate_existing=True
+    )
+
+
+def attempt_number(session: Session, run: Run, number: int) -> Attempt | None:
+    if number < 0:
+        return None
+    return session.scalar(select(Attempt).where(Attempt.run_id == run.id, Attempt.number == number))
+
+
+def place(session: Session, header: AttemptHeader, started: float, now: float | None) -> Placement:
+    """`started` is on the server's clock. `now` is None for history, which waits for nobody."""
+    if known := _known(session, header.id):
+        return known
+    lock_name(session, f"project {header.project}")
+    if known := _known(session, header.id):  # another server made it while we waited
+        return known
+    run = _continued_run(session, header, started, now)
+    if run is None:
+        run = new_run(session, header.project, header.name, started)
+    attempt = Attempt(
+        id=header.id,
+        run_id=run.id,
+        number=run.attempt_count,
+        lineage=header.lineage,
+        process=header.process,
+        source=header.source,
+        started=started,
+        last_seen=started,
+        first_step=run.step,
+        last_step=run.step,
+        start_counter=header.start_counter if run.attempt_count else 0,
+    )
+    run.attempt_count += 1
+    session.add(attempt)
+    session.flush()
+    return Placement(run, attempt, is_new=True)
+
+
+def _known(session: Session, attempt_id: str) -> Placement | None:
+    while True:
+        run_id = session.connection().scalar(select(Attempt.run_id).where(Attempt.id == attempt_id))
+        if run_id is None:
+            return None
+        run = lock_run(session, run_id)
+        attempt = session.get(Attempt, attempt_id, populate_existing=True)
+        if run and attempt and attempt.run_id == run.id:  # else moved or deleted while we waited
+            return Placement(run, attempt)
+
+
+def _continued_run(
+    session: Session, header: AttemptHeader, started: float, now: float | None
+) -> Run | None:
+    run_id = session.scalar(
+        select(Attempt.run_id).where(Attempt.lineage == header.lineage).limit(1)
+    )
+    if run_id is None and header.resume:
+        named = select(Run.id).where(Run.project == header.project, Run.name == header.name)
+        run_id = session.scalar(named)
+    run = None if run_id is None else lock_run(session, run_id)
+    current = run and attempt_number(session, run, run.attempt_count - 1)
+    if now is None or not current or current.lineage == header.lineage:
+        return run
+    running = current.status == "running"
+    if current.last_seen > started + OVERLAP_SECONDS:
+        return None
+    if running and current.process == header.process:
+        return None  # a process ends one attempt before it sends the next
+    if running and now - current.last_seen < SILENCE_SECONDS:
+        raise Conflict("the run's last trainer may still be alive; try again in a moment")
+    return run
+
+
+def new_run(session: Session, project: str, name: str, started: float) -> Run:
+    """Under a suffixed name if `name` is taken."""
+    lock_name(session, f"project {project}")
+    stem = name[: wire.MAX_NAME_LENGTH - 8]
+    alike = select(Run.name).where(
+        Run.project == project, Run.name.startswith(stem, autoescape=True)
+    )
+    taken = set(session.scalars(alike))
+    if name in taken:
+        name = next(f"{stem}-{n}" for n in count(2) if f"{stem}-{n}" not in taken)
+    run = Run(project=project, name=name, started=started, last_seen=started)
+    session.add(run)
+    session.flush()
+    return run

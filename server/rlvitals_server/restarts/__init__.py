@@ -1,0 +1,1 @@
+"""What happened at the boundary between two attempts."""

@@ -1,0 +1,117 @@
+"""What a rule gets to see."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlvitals import signals
+from rlvitals_server.series.layout import NO_POINTS, Points
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    step: int
+    data: dict[str, Any]
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class AttemptFacts:
+    source: str = "run"
+    first_step: int = 0
+    start_counter: int = 0
+    config: dict[str, Any] = field(default_factory=dict)
+    start_state: dict[str, Any] = field(default_factory=dict)
+
+    def setting(self, name: str) -> float | None:
+        """A hyperparameter, if it is a number."""
+        value = self.config.get("hyperparameters", {}).get(name)
+        return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
+
+    @property
+    def planned_end(self) -> int | None:
+        """The run step at which this attempt means to stop."""
+        total = self.config.get("total_steps")
+        return self.first_step + total - self.start_counter if total else None
+
+
+# How the attempt before ended, what it was, and the last state that it reported.
+Predecessor = tuple[str, AttemptFacts, dict[str, Any]]
+
+
+@dataclass
+class Window:
+    """What is new since the rules last ran, all from one attempt."""
+
+    series: dict[str, Points]
+    events: list[Event]
+    step: int  # the newest so far
+    attempt: AttemptFacts
+    # Given along with the events `start` and `state` that open an attempt.
+    previous: Predecessor | None
+    # For each consulted series, [step, value, peak magnitude] at its last two distinct steps.
+    carried: dict[str, list[list[Any]]]
+    # The first [step, time] of this attempt.
+    clock_origin: list[Any] | None
+
+    def points(self, *names: str) -> Points:
+        """The new points of the first of these series that has any."""
+        return next((self.series[name] for name in names if name in self.series), NO_POINTS)
+
+    def heard(self, *kinds: str) -> list[Event]:
+        return [event for event in self.events if event.kind in kinds]
+
+    # Only strictly earlier steps are sure to have arrived, wherever the batch was cut.
+
+    def before(self, name: str, step: int) -> float | None:
+        """The series' last finite value before `step`."""
+        point = self._last_before(name, step)
+        return None if point is None else point[1]
+
+    def peak_before(self, name: str, step: int) -> float | None:
+        """The series' largest finite magnitude before `step`."""
+        peaks = [peak for at, _, peak in self.carried.get(name, ()) if at < step]
+        new = self._finite_before(name, step)
+        if new.size:
+            peaks.append(float(np.abs(new.values).max()))
+        return max(peaks, default=None)
+
+    def seconds_for(self, steps: float, at_step: int) -> float | None:
+        """How long `steps` more would take at the pace of this attempt so far."""
+        latest = self._last_before(signals.WALL_TIME, at_step)
+        if not latest or not self.clock_origin:
+            return None
+        done, took = latest[0] - self.clock_origin[0], latest[1] - self.clock_origin[1]
+        return steps * took / done if done > 0 and took > 0 else None
+
+    def _finite_before(self, name: str, step: int) -> Points:
+        points = self.points(name)
+        return finite(points[: int(points.steps.searchsorted(step))])
+
+    def _last_before(self, name: str, step: int) -> tuple[int, float] | None:
+        new = self._finite_before(name, step)
+        if new.size:
+            return int(new.steps[-1]), float(new.values[-1])
+        earlier = [(at, value) for at, value, _ in self.carried.get(name, ()) if at < step]
+        return earlier[-1] if earlier else None
+
+    def carry(self, name: str) -> None:
+        """Remember what later windows need of this series."""
+        points = finite(self.points(name))
+        if not points.size:
+            return
+        marks = self.carried.get(name, [])
+        last_step = int(points.steps[-1])
+        for part in (points[: int(points.steps.searchsorted(last_step))], points):
+            if part.size:
+                step, peak = int(part.steps[-1]), float(np.abs(part.values).max())
+                peak = max(peak, marks[-1][2]) if marks else peak
+                marks = [*(m for m in marks if m[0] < step), [step, part.values.item(-1), peak]]
+        self.carried[name] = marks[-2:]
+
+
+def finite(points: Points) -> Points:
+    usable = np.isfinite(points.values)
+    return points if usable.all() else Points(points.steps[usable], points.values[usable])

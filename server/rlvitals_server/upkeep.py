@@ -1,0 +1,80 @@
+"""What the server does between requests: notice silent trainers, and tidy up after idle runs."""
+
+import logging
+import threading
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from rlvitals_server.db.tables import Run
+from rlvitals_server.ingest import judging, placement
+from rlvitals_server.rules.window import Event
+from rlvitals_server.series import writing
+from rlvitals_server.services import Services
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 1.0
+# A longer gap between rounds means that this server was asleep or cut off from its database.
+DEAF_SECONDS = 5.0
+IDLE_SECONDS = 5.0
+
+
+class Upkeep:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._listening_since = self._last_round = services.clock()
+        self._shrunk_at = 0.0
+
+    def run_until(self, stop: threading.Event) -> None:
+        while not stop.wait(ROUND_SECONDS):
+            try:
+                self.round()
+            except SQLAlchemyError as error:
+                log.warning("the database does not answer: %s", getattr(error, "orig", error))
+            except Exception:
+                log.exception("upkeep failed")
+
+    def round(self) -> None:
+        now, patience = self._services.clock(), self._services.settings.lost_after
+        with self._services.database.read() as session:
+            newest = session.scalar(select(func.max(Run.last_heard)))
+        if now - self._last_round > DEAF_SECONDS:
+            self._listening_since = now
+        # Silence only counts while this server could have heard.
+        if now - self._listening_since >= patience:
+            self._mark_lost(now, patience)
+        compacted = self._compact_idle(now)
+        if compacted or (newest and self._shrunk_at - IDLE_SECONDS < newest < now - IDLE_SECONDS):
+            self._services.database.shrink()
+            self._shrunk_at = now
+        self._last_round = self._services.clock()
+
+    def _run_ids(self, *conditions: ColumnElement[bool]) -> list[int]:
+        with self._services.database.read() as session:
+            return list(session.scalars(select(Run.id).where(*conditions)))
+
+    def _mark_lost(self, now: float, patience: float) -> None:
+        for run_id in self._run_ids(Run.status == "running", Run.last_heard < now - patience):
+            with self._services.database.write() as session:
+                run = placement.lock_run(session, run_id)
+                if not run or run.status != "running" or run.last_heard >= now - patience:
+                    continue
+                attempt = placement.attempt_number(session, run, run.attempt_count - 1)
+                assert attempt is not None
+                run.status = attempt.status = "lost"
+                attempt.end_reason = "it fell silent"
+                run.revision += 1
+                event = Event("lost", run.step, {"seconds": now - run.last_seen})
+                happened = min(now, run.last_seen + patience)
+                judging.judge(session, self._services, run, attempt, {}, [event], happened=happened)
+
+    def _compact_idle(self, now: float) -> bool:
+        idle = self._run_ids(
+            Run.live_batches > 0, Run.status != "running", Run.last_heard < now - IDLE_SECONDS
+        )
+        for run_id in idle[:10]:
+            with self._services.database.write() as session:
+                if run := placement.lock_run(session, run_id):
+                    writing.compact(session, run)
+        return bool(idle)

@@ -1,0 +1,86 @@
+import logging
+import os
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from rlvitals import guest
+from rlvitals.transport import courier
+from support import postgres
+from support.servers import LiveServer, LocalApi
+
+hypothesis_settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("quick")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI", "").lower() == "true":
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """An empty data folder. No test sees the user's settings or starts a server by accident."""
+    for name in [name for name in os.environ if name.startswith("RLVITALS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("RLVITALS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("RLVITALS_AUTOSTART", "0")
+    return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def no_hidden_faults(home, caplog):
+    """What the product swallows in order to carry on, a test must not."""
+    yield
+    courier.close_all()
+    faults = list(guest.faults.values())
+    guest.faults.clear()
+    guest._said.clear()
+    if faults:
+        raise faults[0]
+    errors = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    assert not [r.getMessage() for r in errors if r.name.startswith("rlvitals")]
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    if postgres.binaries() is None:
+        pytest.skip("PostgreSQL is not installed (Debian: apt-get install postgresql)")
+    with postgres.Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'vitals.db'}"
+    return request.getfixturevalue("postgres_cluster").new_database()
+
+
+@pytest.fixture
+def api(database_url):
+    """The application in this process, on each database, with a clock that the test moves."""
+    with LocalApi(database_url) as local:
+        yield local
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with LiveServer(tmp_path_factory.mktemp("server")) as live:
+        yield live
+
+
+@pytest.fixture
+def server(shared_server):
+    """A real `rlvitals serve` on SQLite, with no runs."""
+    yield shared_server
+    courier.close_all()
+    for run in shared_server.get("runs", limit=1000)["items"]:
+        shared_server.http.delete(f"/api/v1/runs/{run['id']}")
+    assert "Traceback" not in shared_server.new_log()

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+from rlvitals_server.upkeep import Upkeep
+from support.trainers import FakeTrainer
+
+
+def names(api):
+    return sorted(run["name"] for run in api.get("runs")["items"])
+
+
+def test_a_batch_sent_twice_is_stored_once(api):
+    trainer = FakeTrainer(api)
+    first, second = trainer.record([1], {"x": [1]}), trainer.record([2], {"x": [2]})
+    for records in ([first], [first, second, second], [first]):
+        assert api.send(*records).status_code == 200
+    assert api.points("run", "x") == ([1, 2], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("start_counter", "counters", "run_steps"),
+    [
+        (0, [50, 150], [350, 450]),  # a known reset
+        (200, [250], [350]),  # a known rewind
+        (None, [400, 500], [400, 500]),  # beyond the last counter, so it carried on
+        (None, [100, 200], [400, 500]),  # a reset
+        (None, [200, 300], [400, 500]),  # a rewind to one interval before its first step
+        (None, [0, 100], [300, 400]),  # never from below 0
+    ],
+)
+def test_run_steps_only_grow(api, start_counter, counters, run_steps):
+    first = FakeTrainer(api)
+    first.send([100, 200, 300], {"x": [0, 0, 0]})
+    first.end("crashed")
+    FakeTrainer(api, start_counter=start_counter).send(counters, {"x": counters})
+    assert api.points("run", "x")[0] == [100, 200, 300, *run_steps]
+    run = api.run("run")
+    assert (run["step"], run["restarts"], run["status"]) == (run_steps[-1], 1, "running")
+
+
+@pytest.mark.parametrize(
+    ("attempt", "batch", "field"),
+    [
+        ({"name": "n" * 300}, {}, "attempt.name"),
+        ({"id": "a b"}, {}, "attempt.id"),
+        ({}, {"seq": -1}, "seq"),
+        ({}, {"steps": [-5], "columns": {"x": [1]}}, "blocks.0.steps"),
+        ({}, {"steps": [5], "columns": {"": [1]}}, "blocks.0.names"),
+        ({}, {"steps": [5, 6], "columns": {"x": [1]}}, "blocks.0.rows"),
+        ({}, {"events": [("end", 1, {"status": "bored"})]}, "events.0.data.status"),
+        ({}, {"events": [("lost", 1, {})]}, "events.0.kind"),
+    ],
+)
+def test_bad_input_names_its_field_and_stores_nothing(api, attempt, batch, field):
+    good = FakeTrainer(api, "good").record([1], {"x": [1]})
+    reply = api.send(good, FakeTrainer(api, **attempt).record(**batch))
+    assert reply.status_code == 422
+    assert field in reply.json()["detail"]
+    assert names(api) == []
+
+
+def test_text_that_a_database_refuses_is_cleaned(api):
+    trainer = FakeTrainer(api, "a\0b\ud800")
+    trainer.send([1], {"x\0": [1]}, [("note", 1, {"text": "c\0"})])
+    assert api.points("a\ufffdb\ufffd", "x\0") == ([1], [1])
+    assert api.of("a\ufffdb\ufffd", "events")["items"][0]["data"] == {"text": "c\ufffd"}
+
+
+def test_without_resume_a_taken_name_gets_a_suffix_that_its_lineage_keeps(api):
+    FakeTrainer(api).end()
+    for _ in range(2):
+        assert FakeTrainer(api, resume=False, lineage="mine").end()["run"]["name"] == "run-2"
+
+
+def test_a_successor_waits_a_moment_and_then_continues_a_killed_run(api):
+    FakeTrainer(api).send([10], {"x": [1]})
+    record = FakeTrainer(api, start_counter=0).record([10], {"x": [2]})
+    assert api.send(record).status_code == 409
+    api.time += 4
+    assert api.send(record).status_code == 200
+    assert api.points("run", "x") == ([10, 20], [1, 2])
+    assert [a["status"] for a in api.items("run", "attempts")] == ["lost", "running"]
+
+
+def test_two_live_trainers_with_one_name_get_a_run_each(api):
+    older, newer = FakeTrainer(api), FakeTrainer(api)
+    older.send([10], {"x": [1]})
+    api.time += 2
+    older.heartbeat()
+    assert newer.send([10], {"x": [2]})["run"]["name"] == "run-2"
+    assert api.run("run")["restarts"] == 0
+
+
+def test_a_newcomer_is_split_off_when_the_older_trainer_turns_up_again(api):
+    older = FakeTrainer(api)
+    older.send([10], {"x": [1]})
+    api.time += 60
+    newer = FakeTrainer(api, start_counter=0)
+    newer.send(np.arange(1, 20_001), {"x": np.arange(20_000), "y": np.ones(20_000)})
+    api.time += 60
+    older.send([20], {"x": [2]})
+    assert newer.send([20_001], {"x": [20_000]})["run"]["name"] == "run-2"
+    assert api.points("run", "x") == ([10, 20], [1, 2])
+    assert api.points("run-2", "x") == (list(range(1, 20_002)), list(range(20_001)))
+    assert [series["name"] for series in api.items("run", "series-names")] == ["x"]
+    assert [(api.run(n)["restarts"], api.run(n)["status"]) for n in names(api)] == [
+        (0, "running")
+    ] * 2
+
+
+def test_late_data_of_a_killed_trainer_goes_before_its_successors(api):
+    killed = FakeTrainer(api)
+    killed.send([10], {"x": [1]})
+    spooled = killed.record([20, 30], {"x": [2, 3]})
+    api.time += 60
+    successor = FakeTrainer(api, start_counter=0)
+    successor.send([10], {"x": [4]})
+    assert api.send(spooled).status_code == 200
+    successor.send([20], {"x": [5]})
+    assert api.points("run", "x") == ([10, 20, 30, 40, 50], [1, 2, 3, 4, 5])
+    assert names(api) == ["run"]
+
+
+def pass_time(api, upkeep, seconds, each_second=lambda: None):
+    for _ in range(seconds):
+        api.time += 1
+        each_second()
+        upkeep.round()
+
+
+def test_a_silent_trainer_is_lost_until_it_turns_up(api):
+    upkeep, trainer = Upkeep(api.services), FakeTrainer(api)
+    trainer.send([1], {"x": [1]})
+    pass_time(api, upkeep, 25, trainer.heartbeat)
+    assert api.run("run")["status"] == "running"
+    pass_time(api, upkeep, 25)
+    assert (api.run("run")["status"], api.of("run", "diagnosis")["cause"]) == ("lost", "lost")
+    trainer.heartbeat()
+    assert (api.run("run")["status"], api.of("run", "diagnosis")["cause"]) == ("running", None)
+    assert [alert["state"] for alert in api.items("run", "alerts")] == ["resolved"]
+
+
+def test_a_server_that_was_asleep_gives_trainers_time_to_call(api):
+    upkeep = Upkeep(api.services)
+    pass_time(api, upkeep, 25)
+    FakeTrainer(api).send([1], {"x": [1]})
+    api.time += 3600
+    pass_time(api, upkeep, 10)
+    assert api.run("run")["status"] == "running"
+    pass_time(api, upkeep, 15)
+    assert api.run("run")["status"] == "lost"
