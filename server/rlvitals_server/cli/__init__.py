@@ -4,17 +4,37 @@ Modules import what is heavy inside their commands, so that every command starts
 """
 
 import importlib
+import io
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
+from rlvitals_server.cli.output import plain
 from rlvitals_server.errors import UserError
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from rlvitals.version import __version__
+
+        print(f"rlvitals {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_print_version),
+    ] = False,
+) -> None:
+    """A live training-health monitor for reinforcement learning."""
 
 
 def build() -> typer.Typer:
     root = typer.Typer(
-        help="A live training-health monitor for reinforcement learning.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -27,8 +47,10 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()(prog_name="rlvitals")
     except UserError as error:
-        print(f"rlvitals: {error}", file=sys.stderr)
+        print(f"rlvitals: {plain(error)}", file=sys.stderr)
         sys.exit(1)

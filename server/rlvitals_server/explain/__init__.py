@@ -1,0 +1,1 @@
+"""Say what an error text means. Nothing here needs a server."""
