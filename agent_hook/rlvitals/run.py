@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlvitals import identity, signals, wire
 from rlvitals.attempt import Attempt, Destination
 from rlvitals.guest import harmless, say_once
 from rlvitals.system import MemoryProbe
+
+if TYPE_CHECKING:
+    from rlvitals.probes.loop import LoopProbes
 
 # Beyond this many waiting rows, `log` writes them out itself instead of using more memory.
 BACKLOG_ROWS = 100_000
@@ -16,7 +19,7 @@ BACKLOG_ROWS = 100_000
 class Run:
     """Send numbers from any training loop. As a ``with`` block it records a passing exception.
 
-    Only the constructor raises, on a wrong argument. No method waits for the network but `flush`.
+    Only the constructor and `watch` raise, on a wrong argument. Only `flush` waits for the network.
 
     :param name: Using a name again continues that run, from any process.
     :param url: The server. By default ``RLVITALS_URL``, or else a server on this machine.
@@ -56,6 +59,7 @@ class Run:
         )
         self._buffer = self._attempt.buffer
         self._step: int | None = None
+        self._loop: LoopProbes | None = None
         memory = MemoryProbe(self._buffer)
         self._attempt.describe({**description, "memory_limit": memory.limit})
         self._attempt.on_tick.append(memory.sample)
@@ -86,8 +90,45 @@ class Run:
         }
         self._record(values, (self._step or 0) if step is None else step)
 
+    def watch(self, module: Any, optimizer: Any, name: str | None = None) -> None:
+        """Probe a PyTorch optimiser's gradients, weights and learning rate at each of its steps.
+
+        They are recorded at the last step that was given. Call it once for each optimiser.
+
+        :param module: The network, which gives the layers their names.
+        :param name: With several optimisers, its norm is ``vitals/grad_norm/<name>``.
+        """
+        if not hasattr(module, "named_parameters"):
+            raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+        if not hasattr(optimizer, "register_step_pre_hook"):
+            raise TypeError("optimizer must be a torch.optim.Optimizer, from PyTorch 2.0 or later")
+        if self._move_to(self._step or 0):
+            harmless(self._probes().watch)(module, optimizer, name)
+
+    @harmless
+    def logits(self, logits: Any, mask: Any = None, step: int | None = None) -> None:
+        """Probe a discrete policy's logits, from before masking. Needs PyTorch.
+
+        :param logits: Actions are on the last axis.
+        :param mask: True where an action is legal.
+        """
+        if self._move_to((self._step or 0) if step is None else step):
+            self._probes().logits(logits, mask)
+
+    @harmless
+    def inputs(self, observation: Any, reward: Any, step: int | None = None) -> None:
+        """Probe what one env step returned. Needs PyTorch.
+
+        :param observation: An array or a dict of arrays. If `reward` has one value for each env,
+            so has the first axis of each array.
+        """
+        if self._move_to((self._step or 0) if step is None else step):
+            self._probes().inputs(observation, reward)
+
     def flush(self, timeout: float = 30) -> bool:
         """Wait until the server has stored and judged all so far. False if time ran out."""
+        if self._loop:
+            self._loop.hub.drain()
         return self._attempt.flush(timeout)
 
     def finish(self) -> None:
@@ -107,6 +148,13 @@ class Run:
             self._attempt.end()
         else:
             self._attempt.fail(error)
+
+    def _probes(self) -> "LoopProbes":
+        if self._loop is None:
+            from rlvitals.probes.loop import LoopProbes
+
+            self._loop = LoopProbes(self._attempt, lambda: self._step or 0)
+        return self._loop
 
     def _record(self, values: Mapping[str, Any], step: Any) -> None:
         if not self._move_to(step):
@@ -130,5 +178,7 @@ class Run:
         if not 0 <= whole <= wire.MAX_STEP:
             say_once("step", f"not recorded: a step must be from 0 to 2**50, not {step!r}")
             return False
+        if self._loop and whole < (self._step or 0):
+            self._loop.hub.drain()  # what is held belongs before the counter went back
         self._step = whole
         return True

@@ -29,7 +29,6 @@ NONFINITE_GRAD = "vitals/nonfinite_grad"
 NONFINITE_WEIGHTS = "vitals/nonfinite_weights"
 LOG_RATIO_MAX = "vitals/log_ratio_max"
 LEARNING_RATE = "vitals/learning_rate"
-TEMPERATURE = "vitals/temperature"
 
 # Each finished episode
 EPISODE_RETURN = "vitals/episode_return"

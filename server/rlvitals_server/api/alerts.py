@@ -172,7 +172,7 @@ def change_alert(alert_id: Id, change: AlertChange, services: Server) -> AlertOu
     """Acknowledge or mute an alert. Neither changes whether it is open."""
     with services.database.write() as session:
         alert = session.get(Alert, alert_id)
-        run = alert and lock_run(session, alert.run_id)
+        run = lock_run(session, alert.run_id) if alert else None
         if alert is None or run is None:
             raise NotFound(f"there is no alert {alert_id}")
         if change.acknowledged is not None:

@@ -43,7 +43,9 @@ class Problem(BaseModel):
 
 class Page(BaseModel, Generic[T]):
     items: list[T]
-    next: str | None = Field(None, description="Pass as `cursor` for more; null on the last page")
+    next: str | None = Field(
+        default=None, description="Pass as `cursor` for more; null on the last page"
+    )
 
 
 def page_at(items: Sequence[T], offset: int, limit: int) -> Page[T]:

@@ -92,7 +92,7 @@ class EventOut(BaseModel):
 def run_out(run: Run) -> RunOut:
     overview = run.overview
     total, pace = overview.get("total_steps"), overview.get("steps_per_second")
-    going = run.status == "running" and total and pace
+    left = max(0, total - run.step) / pace if run.status == "running" and total and pace else None
     cells = overview.get("sparkline", {}).get("cells", [])
     return RunOut.model_validate(
         {
@@ -102,7 +102,7 @@ def run_out(run: Run) -> RunOut:
             "started": common.moment(run.started),
             "last_seen": common.moment(run.last_seen),
             "steps_per_second": pace,
-            "seconds_left": max(0, total - run.step) / pace if going else None,
+            "seconds_left": left,
             "sparkline": [common.json_number(mean) for _, mean, _ in cells],
         }
     )

@@ -1,0 +1,197 @@
+"""Gradients before clipping and weights after the step, for each optimiser."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rlvitals import signals
+from rlvitals.buffer import Buffer
+from rlvitals.guest import harmless
+from rlvitals.probes import clipping
+from rlvitals.probes.hub import Hub, take_all
+from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, as_arrays, measure_now
+
+
+class _Gradients(NamedTuple):
+    measure: Measure | Deferred
+    owners: list[Tensor]  # the parameters that had a gradient
+
+
+class _Row(NamedTuple):
+    step: int
+    watched: "_Watched"
+    gradients: _Gradients
+    weights: Measure | Deferred
+    learning_rate: Any
+
+
+class _Watched:
+    def __init__(self, name: str, optimizer: Optimizer) -> None:
+        self.name, self.optimizer = name, optimizer
+        self.gradients: _Gradients | None = None
+        self.clipped_from: int | None = None
+        self.weights = Measure(0.0)
+        self.list_parameters()
+
+    def list_parameters(self) -> None:
+        self.groups = len(self.optimizer.param_groups)
+        self.parameters: list[Tensor] = [
+            p for g in self.optimizer.param_groups for p in g["params"]
+        ]
+        self.ids = set(map(id, self.parameters))
+        self._addresses: list[int] = []
+        self._views: list[Any] | None = None
+
+    def weight_views(self) -> list[Any] | None:
+        """Made once, and again whenever a parameter has been given new memory."""
+        addresses = list(map(Tensor.data_ptr, self.parameters))
+        if addresses != self._addresses:
+            self._addresses = addresses
+            self._views = as_arrays([parameter.detach() for parameter in self.parameters])
+        return self._views
+
+
+class GradientProbe:
+    """`vitals/grad_norm` is of the first optimiser. With more, each has its own series too."""
+
+    def __init__(self, hub: Hub) -> None:
+        # If set, it is called before an optimiser applies a non-finite gradient. Knowing that in
+        # time means waiting for the device at every step.
+        self.on_bad_gradient: Callable[[Optimizer], object] | None = None
+        self._hub = hub
+        self._watched: dict[Optimizer, _Watched] = {}
+        self._names: dict[int, str] = {}
+        self._handles: list[Any] = []
+        self._pending: deque[_Row] = deque()
+        self._bad_at_start: list[tuple[int, _Watched, Measure]] = []
+        self._meter = DeviceMeter()
+
+    def watch(
+        self, name: str, optimizer: Optimizer, named_parameters: Iterable[tuple[str, Tensor]]
+    ) -> None:
+        if optimizer in self._watched:
+            return
+        self._names.update({id(parameter): label for label, parameter in named_parameters})
+        # An optimiser leaves its hooks out of its own pickles and copies.
+        self._handles.append(optimizer.register_step_pre_hook(self._before_step))
+        self._handles.append(optimizer.register_step_post_hook(self._after_step))
+        if not self._watched:
+            clipping.listen(self._before_clipping)
+        watched = self._watched[optimizer] = _Watched(name, optimizer)
+        with self._hub.lock:
+            (weights,) = self._meter.settle([self._measure_weights(watched)])
+        watched.weights = weights
+        if weights.nonfinite:
+            self._bad_at_start.append((self._hub.counter(), watched, weights))
+
+    def remove(self) -> None:
+        clipping.stop_listening(self._before_clipping)
+        while self._handles:
+            self._handles.pop().remove()
+
+    @harmless
+    def _before_clipping(self, parameters: list[Tensor]) -> None:
+        first = id(parameters[0]) if parameters else None
+        for watched in self._watched.values():
+            # Clipping in parts is measured at the first part. The same part coming again means
+            # that the last step was skipped, as mixed precision does on an overflow.
+            ours = not watched.ids.isdisjoint(map(id, parameters))
+            if ours and watched.clipped_from in (None, first):
+                watched.clipped_from, watched.gradients = first, self._measure_gradients(watched)
+
+    @harmless
+    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
+        watched = self._watched[optimizer]
+        if watched.clipped_from is None:
+            watched.gradients = self._measure_gradients(watched)
+        watched.clipped_from = None
+        if self.on_bad_gradient and watched.gradients:
+            with self._hub.lock:
+                (measure,) = self._meter.settle([watched.gradients.measure])
+            if measure.nonfinite:
+                self.on_bad_gradient(optimizer)
+
+    @harmless
+    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
+        watched = self._watched[optimizer]
+        # With a closure, the gradients only come into being during the step.
+        gradients = watched.gradients or self._measure_gradients(watched)
+        if gradients:
+            rate = min([group.get("lr", math.nan) for group in optimizer.param_groups])
+            weights = self._measure_weights(watched)
+            self._pending.append(_Row(self._hub.counter(), watched, gradients, weights, rate))
+        self._hub.drain_if_due()
+
+    def _measure_gradients(self, watched: _Watched) -> _Gradients | None:
+        if watched.groups != len(watched.optimizer.param_groups):
+            watched.list_parameters()
+        owners = watched.parameters
+        tensors = [gradient for p in owners if (gradient := p.grad) is not None]
+        if not tensors:
+            return None
+        if len(tensors) < len(owners):
+            owners = [parameter for parameter in owners if parameter.grad is not None]
+        return _Gradients(self._measure(as_arrays(tensors), tensors), owners)
+
+    def _measure_weights(self, watched: _Watched) -> Measure | Deferred:
+        return self._measure(watched.weight_views(), watched.parameters)
+
+    def _measure(self, arrays: list[Any] | None, tensors: list[Tensor]) -> Measure | Deferred:
+        if arrays is not None:
+            return measure_now(arrays)
+        with self._hub.lock:
+            return self._meter.measure(tensors)
+
+    def drain(self, out: Buffer) -> None:
+        while self._bad_at_start:
+            step, watched, measure = self._bad_at_start.pop(0)
+            self._describe(out, step, "weights", watched, watched.parameters[measure.first_bad])
+            out.add_columns([step], {signals.NONFINITE_WEIGHTS: [measure.nonfinite]})
+        rows = take_all(self._pending)
+        if not rows:
+            return
+        gradients = self._meter.settle([row.gradients.measure for row in rows])
+        weights = self._meter.settle([row.weights for row in rows])
+        everyone, weight_squares, bad_weights = list(self._watched.values()), [], []
+        for row, gradient, weight in zip(rows, gradients, weights, strict=True):
+            if gradient.nonfinite:
+                culprit = row.gradients.owners[gradient.first_bad]
+                self._describe(out, row.step, "gradient", row.watched, culprit)
+            if weight.nonfinite:
+                culprit = row.watched.parameters[weight.first_bad]
+                self._describe(out, row.step, "weights", row.watched, culprit)
+            # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
+            row.watched.weights = weight
+            weight_squares.append(sum([watched.weights.square for watched in everyone]))
+            bad_weights.append(sum([watched.weights.nonfinite for watched in everyone]))
+
+        steps = np.array([row.step for row in rows])
+        norms = np.sqrt([gradient.square for gradient in gradients]).astype(np.float32)
+        for watched in everyone:
+            own = np.array([row.watched is watched for row in rows])
+            names = [signals.GRAD_NORM] if watched is everyone[0] else []
+            names += [f"{signals.GRAD_NORM}/{watched.name}"] if everyone[1:] else []
+            if own.any():
+                out.add_columns(steps[own], dict.fromkeys(names, norms[own]))
+        out.add_columns(
+            steps,
+            {
+                signals.NONFINITE_GRAD: [gradient.nonfinite for gradient in gradients],
+                signals.NONFINITE_WEIGHTS: bad_weights,
+                signals.WEIGHT_NORM: np.sqrt(weight_squares).astype(np.float32),
+            },
+        )
+        updates, starts = np.unique(steps, return_index=True)
+        rates = np.minimum.reduceat([float(row.learning_rate) for row in rows], starts)
+        out.add_columns(updates, {signals.LEARNING_RATE: rates})
+
+    def _describe(
+        self, out: Buffer, step: int, what: str, watched: _Watched, parameter: Tensor
+    ) -> None:
+        data = {"what": what, "optimizer": watched.name, "layer": self._names.get(id(parameter))}
+        self._hub.describe_nonfinite(out, step, data)

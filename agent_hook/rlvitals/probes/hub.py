@@ -1,0 +1,84 @@
+"""A trainer's probes, drained together so that the server sees their steps in order."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from rlvitals.buffer import Buffer
+from rlvitals.guest import harmless, report_fault
+
+T = TypeVar("T")
+
+DRAIN_SECONDS = 0.3
+# After this long the trainer is stuck in one step, and the writing thread drains for it.
+OVERDUE_SECONDS = 0.15
+# What one probe holds before it reduces, on whichever device that is.
+HELD_BYTES = 4 * 2**20
+# A fault that recurs is described again only after this many steps. It is counted every time.
+DESCRIBE_EVERY_STEPS = 1000
+
+
+def take_all(pending: deque[T]) -> list[T]:
+    """Safe while another thread appends."""
+    return [pending.popleft() for _ in range(len(pending))]
+
+
+class Probe(Protocol):
+    def drain(self, out: Buffer) -> None: ...
+
+
+class Hub:
+    def __init__(self, buffer: Buffer, counter: Callable[[], int]) -> None:
+        self.counter = counter
+        self.probes: list[Probe] = []
+        self.lock = threading.RLock()
+        self.due = time.monotonic() + DRAIN_SECONDS
+        # Called with the data of each `nonfinite` event, which it may add to, and with the
+        # offending input if that was the fault.
+        self.on_nonfinite: list[Callable[[dict[str, Any], Any], object]] = []
+        # Called with what each drain has produced.
+        self.on_drain: list[Callable[[Buffer], object]] = []
+        self._buffer = buffer
+        self._described: dict[str, int] = {}
+
+    def drain_if_due(self) -> None:
+        if time.monotonic() >= self.due:
+            self.drain()
+
+    def drain_if_overdue(self) -> None:
+        # Without waiting: the trainer may hold this lock while it waits for the writing thread's.
+        if time.monotonic() >= self.due + OVERDUE_SECONDS and self.lock.acquire(blocking=False):
+            try:
+                self.drain()
+            finally:
+                self.lock.release()
+
+    @harmless
+    def drain(self) -> None:
+        # Users set np.seterr(all="raise") to hunt NaNs, and must not catch ours.
+        with self.lock, np.errstate(all="ignore"):
+            self.due = time.monotonic() + DRAIN_SECONDS
+            stage = Buffer()
+            for probe in self.probes:
+                try:
+                    probe.drain(stage)
+                except Exception as error:
+                    report_fault(type(probe).__name__, error)
+            self._buffer.items.extend(list(stage.items))
+            for hook in self.on_drain:
+                hook(stage)
+
+    def describe_nonfinite(
+        self, out: Buffer, step: int, data: dict[str, Any], offending: Any = None
+    ) -> None:
+        """Call before adding the counts, so that the alert has its details from the start."""
+        last = self._described.get(data["what"])
+        if last is None or abs(step - last) >= DESCRIBE_EVERY_STEPS:
+            self._described[data["what"]] = step
+            for hook in self.on_nonfinite:
+                hook(data, offending)
+            out.add_event("nonfinite", step, data)

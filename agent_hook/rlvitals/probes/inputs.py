@@ -1,0 +1,196 @@
+"""Observations, rewards and actions."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlvitals import signals
+from rlvitals.buffer import Buffer
+from rlvitals.guest import harmless
+from rlvitals.probes.hub import HELD_BYTES, Hub, take_all
+
+Array = NDArray[Any]
+# Each array has the envs on its first axis. A plain observation has the one key "".
+Observation = dict[str, Array]
+# Copying a larger observation would cost as much as reducing it.
+COPIED_BYTES = 64 * 2**10
+
+
+class _Step(NamedTuple):
+    step: int
+    observation: Observation
+    reward: Array
+    action: Array | None
+    # Before normalisation, which turns one bad number into many.
+    raw: tuple[Observation, Array] | None
+    # The last observations of episodes that ended, by env. The next ones have replaced them.
+    terminal: Mapping[int, Any] | None
+
+
+def by_key(observation: Any, copy: bool = False) -> Observation:
+    convert: Any = np.array if copy else np.asarray
+    if isinstance(observation, dict):
+        return {key: convert(part) for key, part in observation.items()}
+    return {"": convert(observation)}
+
+
+class InputProbe:
+    """`scales` turns a key's values into what the network sees: 1/255 for an image."""
+
+    def __init__(
+        self,
+        hub: Hub,
+        scales: Mapping[str, float] | None = None,
+        action_bounds: tuple[Array, Array] | None = None,
+    ) -> None:
+        self._hub, self._scales, self._action_bounds = hub, scales or {}, action_bounds
+        self._pending: deque[_Step] = deque()
+        self._reduced = Buffer()
+        self._bytes_per_step = 0
+        self._raw_was_bad = {"observation": False, "reward": False}
+
+    @harmless
+    def add(
+        self,
+        step: int,
+        observation: Any,
+        reward: Any,
+        action: Array | None = None,
+        raw: tuple[Any, Any] | None = None,
+        terminal: Mapping[int, Any] | None = None,
+    ) -> None:
+        if not self._bytes_per_step:
+            self._bytes_per_step = sum(part.nbytes for part in by_key(observation).values())
+        # An env may reuse its arrays, and SB3 adds bootstrapped values to the rewards in place.
+        copy = self._bytes_per_step <= COPIED_BYTES
+        originals = raw and (by_key(raw[0], copy), np.array(raw[1]))
+        seen = by_key(observation, copy)
+        self._pending.append(_Step(step, seen, np.array(reward), action, originals, terminal))
+        if not copy or len(self._pending) * self._bytes_per_step >= HELD_BYTES:
+            with self._hub.lock, np.errstate(all="ignore"):
+                self._reduce()
+
+    @harmless
+    def check_first(self, step: int, observation: Any, raw_observation: Any = None) -> None:
+        """The observation from a reset, which no step reports."""
+        nothing = np.zeros(0)
+        raw = None if raw_observation is None else (by_key(raw_observation), nothing)
+        first = _Step(step, by_key(observation), nothing, None, raw, None)
+        with self._hub.lock:
+            if count := self._count_bad("observation", first):
+                self._reduced.add_columns([step], {signals.NONFINITE_OBS: [count]})
+
+    def drain(self, out: Buffer) -> None:
+        self._reduce()
+        out.items.extend(take_all(self._reduced.items))
+
+    def _reduce(self) -> None:
+        rows = take_all(self._pending)
+        if not rows:
+            return
+        steps = [row.step for row in rows]
+        columns, largest_feature = self._observation_extremes(rows)
+        rewards = _table([row.reward for row in rows])
+        low, high = rewards.min(axis=1), rewards.max(axis=1)
+        columns[signals.REWARD_MIN], columns[signals.REWARD_MAX] = low, high
+        columns[signals.REWARD_ABS_MAX] = np.maximum(np.abs(low), np.abs(high))
+        if self._action_bounds is not None:
+            centre, half_range = self._action_bounds
+            actions = _table([row.action for row in rows]).reshape(len(rows), -1, len(centre))
+            columns[signals.ACTION_SCALE] = (np.abs(actions - centre) / half_range).max(axis=(1, 2))
+
+        suspects = {
+            "observation": ~np.isfinite(columns[signals.OBS_ABS_MAX]),
+            "reward": ~np.isfinite(columns[signals.REWARD_ABS_MAX]),
+        }
+        suspects["observation"][[i for i, row in enumerate(rows) if _ended_badly(row)]] = True
+        if raws := [row.raw for row in rows if row.raw]:
+            suspects["reward"] |= ~np.isfinite(_table([raw[1] for raw in raws])).all(axis=1)
+            for key, part in raws[0][0].items():
+                if part.dtype.kind == "f":
+                    table = _table([raw[0][key] for raw in raws])
+                    suspects["observation"] |= ~np.isfinite(table).all(axis=1)
+        for what, name in (
+            ("observation", signals.NONFINITE_OBS),
+            ("reward", signals.NONFINITE_REWARD),
+        ):
+            columns[name] = np.zeros(len(rows))
+            for index in suspects[what].nonzero()[0]:
+                columns[name][index] = self._count_bad(what, rows[index])
+        self._reduced.add_columns(steps[:1], {signals.OBS_LARGEST_FEATURE: [largest_feature]})
+        self._reduced.add_columns(steps, columns)
+
+    def _observation_extremes(self, rows: list[_Step]) -> tuple[dict[str, Array], int]:
+        """Also the flat index, over the keys in order of name, of the largest feature."""
+        lows, highs, sizes, features, offset = [], [], [], [], 0
+        for key, first in sorted(rows[0].observation.items()):
+            table = _table([row.observation[key] for row in rows])
+            low, high = table.min(axis=1).astype(float), table.max(axis=1).astype(float)
+            size = np.maximum(np.abs(low), np.abs(high)) * self._scales.get(key, 1.0)
+            width = first.size // len(first)
+            within = 0 if key in self._scales else int(np.abs(table[size.argmax()]).argmax())
+            lows.append(low)
+            highs.append(high)
+            sizes.append(size)
+            features.append((size.max(), offset + within % width))
+            offset += width
+        columns = {
+            signals.OBS_MIN: np.minimum.reduce(lows),
+            signals.OBS_MAX: np.maximum.reduce(highs),
+            signals.OBS_ABS_MAX: np.maximum.reduce(sizes),
+        }
+        return columns, max(features)[1]
+
+    def _count_bad(self, what: str, row: _Step) -> int:
+        """Count in the env's own data, and describe the first that is found."""
+        seen = row.observation if what == "observation" else {"": row.reward}
+        own = seen
+        if row.raw:
+            own = row.raw[0] if what == "observation" else {"": row.raw[1]}
+        count, place = _find_bad(own)
+        if what == "observation" and not (row.raw and count):
+            for env, last in (row.terminal or {}).items():
+                more, where = _find_bad({key: part[None] for key, part in by_key(last).items()})
+                count, place = count + more, place or (where and {**where, "env": env})
+        if count:
+            self._raw_was_bad[what] = True
+        elif not self._raw_was_bad[what]:  # so the normaliser came with bad statistics
+            count, place = _find_bad(seen)
+            place = place and {**place, "from_normaliser": True}
+        if place:
+            action = None if row.action is None else np.asarray(row.action)[place["env"]]
+            data = {"what": what, **place, "action": action, "normalised": row.raw is not None}
+            offending = {"observation": row.raw[0] if row.raw else row.observation}
+            offending |= {"reward": row.raw[1] if row.raw else row.reward}  # type: ignore[dict-item]
+            self._hub.describe_nonfinite(
+                self._reduced, row.step, data, {**offending, "action": row.action}
+            )
+        return count
+
+
+def _table(arrays: list[Any]) -> Array:
+    """One row for each step."""
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return whole.reshape(len(arrays), -1)  # type: ignore[no-any-return]
+
+
+def _ended_badly(row: _Step) -> bool:
+    return row.terminal is not None and any(
+        part.dtype.kind == "f" and not np.isfinite(part).all()
+        for last in row.terminal.values()
+        for part in by_key(last).values()
+    )
+
+
+def _find_bad(parts: Observation) -> tuple[int, dict[str, Any]]:
+    count: int = 0
+    first: dict[str, Any] = {}
+    for key, part in parts.items():
+        if part.dtype.kind == "f" and (bad := ~np.isfinite(part)).any():
+            count += int(bad.sum())
+            env, *index = np.unravel_index(bad.argmax(), bad.shape)
+            first = first or {"env": int(env), "key": key, "index": index, "value": part[bad][0]}
+    return count, first

@@ -1,0 +1,56 @@
+"""The probes behind `Run.watch`, `Run.logits` and `Run.inputs`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlvitals.attempt import Attempt
+from rlvitals.probes.gradients import GradientProbe
+from rlvitals.probes.hub import Hub
+from rlvitals.probes.inputs import InputProbe
+from rlvitals.probes.outputs import LogitProbe
+
+
+class LoopProbes:
+    def __init__(self, attempt: Attempt, counter: Callable[[], int]) -> None:
+        self.hub = Hub(attempt.buffer, counter)
+        self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
+        self._gradients = GradientProbe(self.hub)
+        self._optimizers = 0
+        self.hub.probes += [self._inputs, self._logits, self._gradients]
+        attempt.on_tick.append(self.hub.drain_if_overdue)
+        attempt.on_end.append(self._end)
+
+    def watch(self, module: torch.nn.Module, optimizer: Any, name: str | None) -> None:
+        self._optimizers += 1
+        label = name or f"optimizer_{self._optimizers}"
+        self._gradients.watch(label, optimizer, module.named_parameters())
+
+    def logits(self, logits: Any, mask: Any) -> None:
+        # Copied, since the caller may go on to mask them in place.
+        copied = torch.as_tensor(logits).detach().clone()
+        copied = copied.reshape(-1, copied.shape[-1])
+        if mask is not None:
+            mask = torch.as_tensor(mask).detach().clone().reshape(-1, copied.shape[-1])
+            mask = mask.expand_as(copied)
+        self._logits.add(self.hub.counter(), copied, mask)
+        self.hub.drain_if_due()
+
+    def inputs(self, observation: Any, reward: Any) -> None:
+        rewards = _on_host(reward)
+        parts = observation if isinstance(observation, dict) else {"": observation}
+        arrays = {key: _on_host(part) for key, part in parts.items()}
+        if rewards.ndim == 0:  # one env
+            rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
+        self._inputs.add(self.hub.counter(), arrays, rewards.astype(float))
+        self.hub.drain_if_due()
+
+    def _end(self, *_: object) -> None:
+        self._gradients.remove()
+        self.hub.drain()
+
+
+def _on_host(value: Any) -> Any:
+    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)

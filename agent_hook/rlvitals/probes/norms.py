@@ -1,0 +1,102 @@
+"""The size of a set of tensors and their non-finite values, taken before they change in place."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Enough for a few hundred steps of a small network between reductions.
+HELD_DEVICE_BYTES = 32 * 2**20
+
+
+class Measure(NamedTuple):
+    square: float  # of the norm
+    nonfinite: int = 0
+    first_bad: int = 0  # the index of the first tensor with a non-finite value
+
+
+class Deferred:
+    """A measure that is still on its device."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self.sizes = sizes
+        self.figures: Tensor | None = None  # shared with those reduced together
+        self.row = 0
+
+
+def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
+    """Views of the same memory, or None where NumPy cannot see it."""
+    if not tensors[0].is_cpu:
+        return None
+    try:
+        return [tensor.numpy() for tensor in tensors]
+    except (TypeError, RuntimeError):  # bfloat16, sparse, on another device or part of a graph
+        return None
+
+
+def measure_now(arrays: list[Any]) -> Measure:
+    """One BLAS call for each array. Only a sum that is not finite needs a closer look."""
+    with np.errstate(all="ignore"):
+        square = sum(map(float, map(np.vdot, arrays, arrays)))
+        if math.isfinite(square):
+            return Measure(square)
+        counts = [array.size - np.count_nonzero(np.isfinite(array)) for array in arrays]
+        square = float(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
+    return Measure(square, int(sum(counts)), int(np.argmax(np.array(counts) > 0)))
+
+
+class DeviceMeter:
+    """Copies tensors into one flat tensor, which is a single launch, and reduces many at once."""
+
+    def __init__(self) -> None:
+        self._held: list[tuple[Deferred, Tensor]] = []
+        self._held_bytes = 0
+
+    def measure(self, tensors: list[Tensor]) -> Deferred:
+        with torch.no_grad():
+            device = tensors[0].device
+            dense = [t.coalesce().values() if t.is_sparse else t for t in tensors]
+            flat = torch.cat(
+                [t.reshape(-1) if t.device == device else t.to(device).reshape(-1) for t in dense]
+            )
+        deferred = Deferred([tensor.numel() for tensor in dense])
+        self._held.append((deferred, flat))
+        self._held_bytes += flat.numel() * flat.element_size()
+        if self._held_bytes >= HELD_DEVICE_BYTES:
+            self._reduce()
+        return deferred
+
+    def _reduce(self) -> None:
+        groups: dict[object, list[tuple[Deferred, Tensor]]] = {}
+        for deferred, flat in self._held:
+            groups.setdefault((flat.numel(), flat.device), []).append((deferred, flat))
+        self._held, self._held_bytes = [], 0
+        for group in groups.values():
+            table = torch.stack([flat for _, flat in group]) if group[1:] else group[0][1][None]
+            bad = ~table.isfinite()
+            # Scaled, because float32 squares overflow long before the values do.
+            largest = table.abs().amax(1).float().clamp(min=1e-30)
+            scaled = torch.linalg.vector_norm(table / largest[:, None], dim=1)
+            figures = torch.stack([largest, scaled, bad.sum(1), bad.byte().argmax(1)], 1)
+            for row, (deferred, _) in enumerate(group):
+                deferred.figures, deferred.row = figures, row
+
+    def settle(self, measures: list[Measure | Deferred]) -> list[Measure]:
+        """This waits for the device."""
+        self._reduce()
+        fetched: dict[int, list[list[float]]] = {}
+        settled = []
+        for measure in measures:
+            if isinstance(measure, Measure):
+                settled.append(measure)
+                continue
+            assert measure.figures is not None
+            if id(measure.figures) not in fetched:
+                fetched[id(measure.figures)] = measure.figures.tolist()
+            largest, scaled, count, position = fetched[id(measure.figures)][measure.row]
+            norm = largest if math.isinf(largest) else largest * scaled
+            first_bad = np.cumsum(measure.sizes).searchsorted(position, "right") if count else 0
+            settled.append(Measure(norm * norm, int(count), int(first_bad)))
+        return settled

@@ -1,0 +1,58 @@
+"""Override methods on one object without leaving anything in it.
+
+Hooks and instance attributes get copied and pickled along with their object. A shadow is a
+subclass that the object is given for a while: its `__dict__` is untouched, and its copies and
+pickles are of the original class.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+_set_class = vars(object)["__class__"].__set__
+
+
+class Shadow:
+    """Each of `methods` is called with the method that it replaces, and then its arguments."""
+
+    def __init__(self, target: object, **methods: Callable[..., Any]) -> None:
+        base, original = type(target), target.__class__
+        self._target: object = target
+        self._names = list(methods)
+
+        def reduce(instance: object, protocol: int) -> Any:
+            make, arguments, *rest = base.__reduce_ex__(instance, protocol)
+            arguments = tuple(original if a is type(instance) else a for a in arguments)
+            return (make, arguments, *rest)
+
+        members = {
+            **{name: _overriding(getattr(base, name), new) for name, new in methods.items()},
+            "__module__": base.__module__,
+            "__qualname__": base.__qualname__,
+            "__doc__": base.__doc__,
+            "__class__": property(lambda _: original, _set_class),
+            "__reduce_ex__": reduce,
+            # `model.load(...)` is a class method, and must make an ordinary model.
+            "__new__": lambda _, *args, **kwargs: original(*args, **kwargs),
+            "_rlvitals_removed": False,
+        }
+        metaclass: Any = type(base)
+        self._class = metaclass(base.__name__, (base,), members)
+        _set_class(target, self._class)
+
+    def remove(self) -> None:
+        """Shadows of one object may be removed in any order."""
+        while self._names:
+            delattr(self._class, self._names.pop())
+        self._class._rlvitals_removed = True
+        target, self._target = self._target, None
+        while vars(type(target)).get("_rlvitals_removed"):
+            _set_class(target, type(target).__base__)
+
+
+def _overriding(old: Callable[..., Any], new: Callable[..., Any]) -> Callable[..., Any]:
+    def method(instance: object, /, *args: Any, **kwargs: Any) -> Any:
+        return new(old.__get__(instance), *args, **kwargs)
+
+    method.__name__, method.__doc__ = old.__name__, old.__doc__
+    method.__wrapped__ = old  # type: ignore[attr-defined]  # for `inspect.signature`
+    return method

@@ -1,0 +1,1 @@
+"""Stable-Baselines3: the callback, and how the probes are attached to its algorithms."""

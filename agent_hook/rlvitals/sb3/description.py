@@ -1,0 +1,156 @@
+"""What a model and its env are, for the run's page and the start-up checks.
+
+Nothing here calls into the env, whose workers may be dead, or into the user's schedules.
+"""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import EvalCallback
+
+_NOT_HYPERPARAMETERS = {"self", "policy", "env", "verbose", "tensorboard_log", "_init_setup_model"}
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_MONITORS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
+
+
+def observation_parts(space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+
+
+def vec_layers(env: Any) -> list[Any]:
+    """The vectorised env and its wrappers, outermost first."""
+    inner = vars(env).get("venv")
+    return [env] if inner is None else [env, *vec_layers(inner)]
+
+
+def env_layers(env: Any) -> list[Any]:
+    """The first env and its wrappers, outermost first. Empty if it is in another process."""
+    layers = list(vars(vec_layers(env)[-1]).get("envs", ())[:1])
+    while layers and (inner := vars(layers[-1]).get("env")) is not None and inner not in layers:
+        layers.append(inner)
+    return layers
+
+
+def worker_ids(env: Any) -> list[int]:
+    return [process.pid for process in vars(vec_layers(env)[-1]).get("processes", ())]
+
+
+def is_monitored(env: Any) -> bool | None:
+    """None if that cannot be seen from here."""
+    if any(layer.__class__.__name__ in _MONITORS for layer in vec_layers(env) + env_layers(env)):
+        return True
+    return False if env_layers(env) else None
+
+
+def env_name(env: Any) -> str | None:
+    if not (layers := env_layers(env)):
+        return None
+    return getattr(getattr(layers[-1], "spec", None), "id", None) or type(layers[-1]).__name__
+
+
+def default_name(model: Any) -> str:
+    return "-".join(filter(None, (model.__class__.__name__, env_name(model.env))))[:200]
+
+
+def describe(model: Any, callback: Any) -> dict[str, Any]:
+    env = model.env
+    wrappers = vec_layers(env) + env_layers(env)[:-1]
+    callbacks = list(_callbacks(callback))
+    parts = sorted(observation_parts(model.observation_space).items())
+    return {
+        "algorithm": model.__class__.__name__,
+        "env": env_name(env),
+        "total_steps": int(min(model._total_timesteps, 2**50)),
+        "hyperparameters": hyperparameters(model),
+        "observation_space": str(model.observation_space)[:1000],
+        "action_space": str(model.action_space)[:1000],
+        "wrappers": [layer.__class__.__name__ for layer in wrappers],
+        "callbacks": [type(each).__name__ for each in callbacks],
+        # For the rules
+        "traits": {
+            "lineage": [cls.__name__ for cls in model.__class__.__mro__],
+            "observation_shapes": [[key, list(space.shape or ())] for key, space in parts],
+            "plain_evaluation": any(
+                isinstance(each, EvalCallback) and not getattr(each, "use_masking", False)
+                for each in callbacks
+            ),
+            "squashed": bool(getattr(model.policy, "squash_output", False)),
+            **_action_traits(model.action_space),
+        },
+    }
+
+
+def hyperparameters(model: Any) -> dict[str, Any]:
+    values = {
+        name: vars(model)[name] for name in _arguments(model.__class__) if name in vars(model)
+    }
+    values |= {"policy": model.policy.__class__, "n_envs": model.n_envs}
+    return {name: _readable(value) for name, value in values.items()}
+
+
+@cache
+def _arguments(algorithm: type) -> list[str]:
+    """Of its constructor, and of its parents' as long as it passes `**kwargs` on to them."""
+    names: dict[str, None] = {}
+    for cls in algorithm.__mro__:
+        if "__init__" in vars(cls):
+            parameters = inspect.signature(vars(cls)["__init__"]).parameters
+            names |= dict.fromkeys(parameters)
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+                break
+    return [name for name in names if name not in _NOT_HYPERPARAMETERS]
+
+
+def _readable(value: Any) -> Any:
+    """The same in every process, so that a restart shows only real changes."""
+    if hasattr(value, "value_schedule"):  # SB3's wrapper around a number or a schedule
+        return _readable(value.value_schedule)
+    if type(value).__name__ == "ConstantSchedule":
+        return value.val
+    if inspect.isfunction(value):
+        if value.__module__.startswith("stable_baselines3") and len(value.__closure__ or ()) == 1:
+            return _readable(value.__closure__[0].cell_contents)  # type: ignore[index]  # before 2.7
+        return f"schedule {value.__name__}"
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, dict):
+        return {key: _readable(item) for key, item in value.items()}
+    if hasattr(value, "frequency") and hasattr(value, "unit"):
+        return f"{value.frequency} {value.unit.value}"
+    if isinstance(value, list | tuple):
+        return [_readable(item) for item in value]
+    if value is None or isinstance(value, int | float | str | np.number):
+        return value
+    return _ADDRESS.sub("", str(value))[:200]
+
+
+def _callbacks(callback: Any) -> Iterator[Any]:
+    children = getattr(callback, "callbacks", None)
+    if isinstance(children, list):
+        for child in children:
+            yield from _callbacks(child)
+    elif callback is not None:
+        yield callback
+        yield from _callbacks(getattr(callback, "callback", None))
+
+
+def action_bounds(space: spaces.Space[Any]) -> tuple[Any, Any] | None:
+    """The centre and half the width of each dimension, if the space is a bounded box."""
+    if not isinstance(space, spaces.Box) or not space.is_bounded():
+        return None
+    low, high = space.low.ravel().astype(float) / 2, space.high.ravel().astype(float) / 2
+    return low + high, np.where(high > low, high - low, 1.0)
+
+
+def _action_traits(space: spaces.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete):
+        return {"action_branches": [int(space.n)]}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"action_branches": space.nvec.ravel().tolist()}
+    bounds = action_bounds(space)
+    return {"action_half_range": float(bounds[1].max())} if bounds else {}

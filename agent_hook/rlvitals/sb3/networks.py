@@ -1,0 +1,254 @@
+"""Attach the probes to a policy's networks, optimisers and buffers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlvitals.guest import harmless
+from rlvitals.probes.gradients import GradientProbe
+from rlvitals.probes.hub import Hub
+from rlvitals.probes.outputs import (
+    GaussianProbe,
+    HiddenProbe,
+    LogitProbe,
+    LogRatioProbe,
+    ValueProbe,
+)
+from rlvitals.probes.shadow import Shadow
+
+Method = Callable[..., Any]
+
+
+class NetworkTaps:
+    """Evaluation, `predict()` and self-play run the same networks, and must not be counted.
+
+    So a tap only records when it is told that the algorithm's own call is next.
+    """
+
+    def __init__(self, model: Any, hub: Hub) -> None:
+        self.acting = False  # the next call of the policy chooses the rollout's action
+        self.training = False  # inside `train()`
+        self.last_batch: Any = None  # the minibatch that is being learnt from
+        self.unmeasured: list[str] = []
+        self.gradients = GradientProbe(hub)
+        self._model, self._hub = model, hub
+        self._hidden = HiddenProbe(hub)
+        self._shadows: list[Shadow] = []
+        hub.probes += [self._hidden, self.gradients]
+
+    @harmless
+    def attach(self) -> None:
+        self._watch_optimizers()
+        self._attach()
+
+    def _attach(self) -> None:
+        self.unmeasured.append("logits, σ, values and hidden layers")
+
+    def remove(self) -> None:
+        self.gradients.remove()
+        while self._shadows:
+            self._shadows.pop().remove()
+
+    def _shadow(self, target: object, **methods: Method) -> None:
+        self._shadows.append(Shadow(target, **methods))
+
+    def _watch_optimizers(self) -> None:
+        model, policy = self._model, self._model.policy
+        owners = {name: getattr(policy, name, None) for name in ("critic", "actor")}
+        owners["policy"] = policy
+        found = [(name, getattr(owner, "optimizer", None)) for name, owner in owners.items()]
+        found += [(name.removesuffix("_optimizer"), value) for name, value in vars(model).items()]
+        # Optimisers have had hooks since PyTorch 2.0.
+        usable = {
+            name: optimizer
+            for name, optimizer in found
+            if isinstance(optimizer, torch.optim.Optimizer)
+            and hasattr(optimizer, "register_step_pre_hook")
+        }
+        named = [(name, value) for name, value in vars(model).items() if isinstance(value, Tensor)]
+        named += policy.named_parameters() if isinstance(policy, nn.Module) else []
+        for name, optimizer in usable.items():
+            self.gradients.watch(name, optimizer, named)
+        if not usable:
+            self.unmeasured.append("gradients and weights")
+
+
+class OnPolicyTaps(NetworkTaps):
+    def _attach(self) -> None:
+        model, policy, hub = self._model, self._model.policy, self._hub
+        self._logits: Tensor | None = None
+        self._listening = False
+        self._values, self._ratios = ValueProbe(hub), LogRatioProbe(hub)
+        self._outputs = _output_probe(model.action_space, hub, _is_maskable(policy))
+        self._gaussian = isinstance(self._outputs, GaussianProbe)
+        hub.probes[:0] = [self._outputs, self._values, self._ratios]
+        self._shadow(policy, forward=self._act, evaluate_actions=self._evaluate)
+        self._shadow(model.rollout_buffer, get=self._minibatches)
+        if _can_shadow(head := getattr(policy, "action_net", None)):
+            self._shadow(head, forward=self._head)
+
+    def _act(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.acting:
+            return forward(*args, **kwargs)
+        self.acting, self._listening, result = False, True, None
+        try:
+            result = forward(*args, **kwargs)
+            return result
+        finally:  # NaN logits raise, and are the ones that matter most
+            self._listening = False
+            self._record_action(result, kwargs.get("action_masks"))
+
+    def _head(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        if self._listening:
+            self._logits = output
+            if self._hidden.wanted > 0 and args and isinstance(args[0], Tensor):
+                self._hidden.add(args[0])
+        return output
+
+    @harmless
+    def _record_action(self, result: Any, mask: Any) -> None:
+        model, output, self._logits = self._model, self._logits, None
+        step = model.num_timesteps + model.n_envs
+        if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Tensor):
+            self._values.add(step, result[1])
+        if not isinstance(output, Tensor) or output.ndim != 2:
+            if result is not None:
+                self._cannot_measure("logits or σ")
+        elif not self._gaussian:
+            self._outputs.add(step, output, mask)
+        elif result is None:
+            self._record_failed_gaussian(step, output)
+        elif isinstance(normal := _distribution(model.policy), torch.distributions.Normal):
+            self._outputs.add(step, output, normal.scale)
+        else:
+            self._cannot_measure("σ")
+
+    def _record_failed_gaussian(self, step: int, means: Tensor) -> None:
+        """The distribution refused its parameters, so it holds none to read."""
+        log_std = getattr(self._model.policy, "log_std", None)
+        if isinstance(log_std, Tensor) and log_std.shape[-1] == means.shape[-1]:
+            stds = log_std.detach().reshape(-1, means.shape[-1]).exp().mean(0)
+            self._outputs.add(step, means, stds.expand_as(means))
+
+    def _cannot_measure(self, what: str) -> None:
+        if what not in self.unmeasured:
+            self.unmeasured.append(what)
+
+    def _minibatches(self, get: Method, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        for batch in get(*args, **kwargs):
+            self.last_batch = batch
+            yield batch
+
+    def _evaluate(self, evaluate: Method, /, *args: Any, **kwargs: Any) -> Any:
+        result = evaluate(*args, **kwargs)
+        if self.training and args:
+            self._record_ratio(args[0], result)
+        return result
+
+    @harmless
+    def _record_ratio(self, observations: Any, result: Any) -> None:
+        batch = self.last_batch
+        # A2C learns from each sample once, so its ratio is always 1.
+        if hasattr(self._model, "clip_range") and observations is getattr(batch, "observations", 0):
+            new, unpadded = result[1].detach(), getattr(batch, "mask", None)
+            self._ratios.add(self._model.num_timesteps, new, batch.old_log_prob, unpadded)
+
+
+class OffPolicyTaps(NetworkTaps):
+    """Measured on replay batches, where there is one forward pass for every gradient step."""
+
+    def _attach(self) -> None:
+        model, policy, hub = self._model, self._model.policy, self._hub
+        self._wants_values = self._wants_gaussian = False
+        self._shadow(model.replay_buffer, sample=self._sample)
+        # The axis of each kind of critic's output that holds quantiles, if any does.
+        axes = {"q_net": None, "quantile_net": 1, "critic": None}
+        name = next((name for name in axes if _can_shadow(getattr(policy, name, None))), None)
+        if name is None:
+            return super()._attach()
+        critic, actor = getattr(policy, name), getattr(policy, "actor", None)
+        self._values = ValueProbe(hub, -1 if hasattr(critic, "quantiles_total") else axes[name])
+        self._gaussians = GaussianProbe(hub)
+        hub.probes[:0] = [self._gaussians, self._values]
+        self._shadow(critic, forward=self._criticise)
+        if hasattr(actor, "action_log_prob"):
+            self._shadow(actor, action_log_prob=self._act)
+        head = getattr(actor, "mu", critic)
+        if layers := [module for module in head.modules() if isinstance(module, nn.Linear)]:
+            self._shadow(layers[-1], forward=self._last_layer)
+        return None
+
+    def _sample(self, sample: Method, /, *args: Any, **kwargs: Any) -> Any:
+        batch = sample(*args, **kwargs)
+        if self.training:
+            self.last_batch, self._wants_values, self._wants_gaussian = batch, True, True
+        return batch
+
+    def _criticise(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        values = forward(*args, **kwargs)
+        if self._wants_values and self.training:
+            self._wants_values = False
+            self._record_values(values)
+        return values
+
+    @harmless
+    def _record_values(self, values: Any) -> None:
+        each = values if isinstance(values, tuple | list) else (values,)
+        self._values.add(self._model.num_timesteps, *map(Tensor.detach, each))
+
+    def _act(self, action_log_prob: Method, /, *args: Any, **kwargs: Any) -> Any:
+        result = action_log_prob(*args, **kwargs)
+        if self._wants_gaussian and self.training:
+            self._wants_gaussian = False
+            self._record_gaussian()
+        return result
+
+    @harmless
+    def _record_gaussian(self) -> None:
+        normal = _distribution(self._model.policy.actor)
+        if isinstance(normal, torch.distributions.Normal):
+            step = self._model.num_timesteps
+            self._gaussians.add(step, normal.loc.detach(), normal.scale.detach())
+
+    def _last_layer(self, forward: Method, activations: Tensor) -> Any:
+        if self._hidden.wanted > 0 and self.training:
+            self._hidden.add(activations)
+        return forward(activations)
+
+
+def taps_for(model: Any, hub: Hub) -> NetworkTaps:
+    if _can_shadow(model.policy):
+        has_buffer = getattr(model, "rollout_buffer", None) is not None
+        if has_buffer and hasattr(model.policy, "evaluate_actions"):
+            return OnPolicyTaps(model, hub)
+        if getattr(model, "replay_buffer", None) is not None:
+            return OffPolicyTaps(model, hub)
+    return NetworkTaps(model, hub)
+
+
+def _can_shadow(module: object) -> bool:
+    """A compiled or scripted module does not call its Python methods as written."""
+    is_compiled = isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod")
+    return isinstance(module, nn.Module) and not is_compiled
+
+
+def _is_maskable(policy: object) -> bool:
+    return hasattr(getattr(policy, "action_dist", None), "apply_masking")
+
+
+def _distribution(owner: object) -> object:
+    return getattr(getattr(owner, "action_dist", None), "distribution", None)
+
+
+def _output_probe(space: spaces.Space[Any], hub: Hub, maskable: bool) -> GaussianProbe | LogitProbe:
+    if isinstance(space, spaces.Box):
+        return GaussianProbe(hub)
+    if isinstance(space, spaces.MultiDiscrete):
+        return LogitProbe(hub, space.nvec.ravel().tolist())
+    if isinstance(space, spaces.MultiBinary):  # a maskable one has a logit for off and one for on
+        return LogitProbe(hub, [2] * space.shape[0]) if maskable else LogitProbe(hub, binary=True)
+    return LogitProbe(hub)
