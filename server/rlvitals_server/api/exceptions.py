@@ -1,0 +1,82 @@
+"""A run's exceptions, grouped by the place in the code that raised them."""
+
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from rlvitals_server.api import common
+from rlvitals_server.api.common import Cursor, Id, Limit, Page, Server
+from rlvitals_server.db.tables import Crash
+from rlvitals_server.restarts import crashes
+
+router = APIRouter(tags=["restarts"])
+
+LISTED_STEPS = 100
+
+
+class ExceptionOut(BaseModel):
+    """The details are those of the first of its kind."""
+
+    kind: str = Field(description="The same for one type raised at one place")
+    type: str
+    message: str
+    place: str
+    phase: str = Field(description="env, rollout, update, callback or unknown")
+    cause: str
+    count: int
+    steps: list[int] = Field(description=f"Of the latest {LISTED_STEPS}")
+    first_step: int
+    last_step: int
+    last_time: datetime
+    traceback: str = Field(description="With the exceptions that it was raised from")
+    explanation: str | None = Field(description="What it means, if the message is a known one")
+    advice: str
+    weights_finite: bool | None
+    actions: list[Any] = Field(description="Oldest first; each has `step` and `action`")
+    env_index: int | None = Field(description="The env that raised, if that is known")
+    workers: list[Any] = Field(description="Dead workers; each has `index` and `exit_code`")
+    recording: dict[str, str] = Field(description="Files on the trainer's disk, by what they hold")
+
+
+def exceptions_of(session: Session, run_id: int, offset: int, limit: int) -> list[ExceptionOut]:
+    first = func.min(Crash.id)
+    kinds = session.execute(
+        select(first, func.count(), func.max(Crash.time))
+        .where(Crash.run_id == run_id)
+        .group_by(Crash.kind)
+        .order_by(first)
+        .offset(offset)
+        .limit(limit)
+    )
+    items = []
+    for first_id, count, last_time in kinds.all():
+        crash = session.get_one(Crash, first_id)
+        alike = select(Crash.step).where(Crash.run_id == run_id, Crash.kind == crash.kind)
+        steps = sorted(session.scalars(alike.order_by(Crash.id.desc()).limit(LISTED_STEPS)))
+        items.append(
+            ExceptionOut(
+                **vars(crashes.read(crash.data or {})),
+                kind=crash.kind,
+                count=count,
+                steps=steps,
+                first_step=crash.step,
+                last_step=steps[-1],
+                last_time=common.moment(last_time),
+            )
+        )
+    return items
+
+
+@router.get("/runs/{run_id}/exceptions")
+def list_exceptions(
+    run_id: Id, services: Server, limit: Limit = 100, cursor: Cursor = None
+) -> Page[ExceptionOut]:
+    """List a run's exceptions, one item for each kind, in the order in which they first came."""
+    offset = int(cursor or 0)
+    with services.database.read() as session:
+        common.find_run(session, run_id)
+        return common.page_at(exceptions_of(session, run_id, offset, limit + 1), offset, limit)

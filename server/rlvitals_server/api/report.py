@@ -1,0 +1,176 @@
+"""A run's story in Markdown, to paste into a bug tracker."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from rlvitals import signals
+from rlvitals_server.api import common
+from rlvitals_server.api.alerts import diagnosis_out
+from rlvitals_server.api.common import Id, Server
+from rlvitals_server.api.exceptions import ExceptionOut, exceptions_of
+from rlvitals_server.api.restarts import restarts_of
+from rlvitals_server.db.tables import Alert, Attempt, Run
+from rlvitals_server.ingest.placement import attempt_number
+from rlvitals_server.restarts import crashes
+from rlvitals_server.restarts.changes import part
+from rlvitals_server.restarts.markdown import Writer, shown
+from rlvitals_server.series.reading import SeriesReader
+
+router = APIRouter(tags=["restarts"])
+
+# Bug trackers take about 65,000 characters.
+MOST_ALERTS = 30
+MOST_RESTARTS = 15
+MOST_KINDS = 4
+TRACEBACK_CHARACTERS = 8000
+_RANGES = {
+    "Observations": (signals.OBS_MIN, signals.OBS_MAX, signals.NONFINITE_OBS),
+    "Rewards": (signals.REWARD_MIN, signals.REWARD_MAX, signals.NONFINITE_REWARD),
+    "Episode returns": (signals.EPISODE_RETURN, signals.EPISODE_RETURN, None),
+    "Mean episode return": (signals.REWARD_MEAN, signals.REWARD_MEAN, None),
+    "Logits": (signals.LOGIT_MIN, signals.LOGIT_MAX, signals.NONFINITE_LOGITS),
+    "Gradient norm": (signals.GRAD_NORM, signals.GRAD_NORM, signals.NONFINITE_GRAD),
+}
+_SETUP = {
+    "algorithm": "Algorithm",
+    "policy": "Policy",
+    "env": "Environment",
+    "observation_space": "Observation space",
+    "action_space": "Action space",
+    "wrappers": "Wrappers",
+    "device": "Device",
+}
+
+
+class MarkdownResponse(PlainTextResponse):
+    media_type = "text/markdown"
+
+
+def _diagnosis(page: Writer, session: Session, run: Run) -> None:
+    found = diagnosis_out(session, run)
+    page.heading(2, "Diagnosis")
+    page.paragraph(f"Cause: `{found.cause}`. {found.summary}" if found.cause else found.summary)
+    page.paragraph(found.advice)
+    if found.weights_finite is not None and "The weights are" not in found.summary:
+        page.paragraph(f"The weights are {'' if found.weights_finite else 'not '}finite.")
+    for alert in found.chain:
+        if stack := alert.details.get("stack"):
+            page.code(_shortened(str(stack)))
+
+
+def _timeline(page: Writer, session: Session, run: Run, last: Attempt | None) -> None:
+    of_run = (
+        select(Alert).where(Alert.run_id == run.id).order_by(Alert.step.desc(), Alert.id.desc())
+    )
+    alerts = session.scalars(of_run.limit(MOST_ALERTS + 1)).all()
+    rows = [(a.step, a.fired, f"{a.severity}: {a.title}") for a in reversed(alerts[:MOST_ALERTS])]
+    numbers = select(Attempt.number).where(Attempt.run_id == run.id, Attempt.is_restart)
+    first = session.scalar(
+        numbers.order_by(Attempt.number.desc()).offset(MOST_RESTARTS - 1).limit(1)
+    )
+    for restart in restarts_of(session, run, first or 0, MOST_RESTARTS, continuous=False):
+        reason = f" ({restart.previous_reason})" if restart.previous_reason else ""
+        changed = "; ".join(
+            f"{c.field} {shown(c.before)} → {shown(c.after)}" for c in restart.changes
+        )
+        text = f"restart after {restart.previous_end}{reason}, `{restart.verdict}`."
+        text += f" {restart.summary}{f' Changed: {changed[:600]}.' if changed else ''}"
+        rows.append((restart.step, restart.time.timestamp(), text))
+    rows = [(0, run.started, "started"), *sorted(rows, key=lambda row: row[:2])]
+    if last and last.status != "running":
+        reason = f" ({last.end_reason})" if last.end_reason else ""
+        rows.append((last.last_step, last.last_seen, f"{last.status}{reason}"))
+    page.heading(2, "Timeline")
+    if len(alerts) > MOST_ALERTS or run.restarts > MOST_RESTARTS:
+        page.paragraph(f"At most the last {MOST_ALERTS} alerts and {MOST_RESTARTS} restarts.")
+    page.table(
+        ("Run step", "Time (UTC)", "Event"),
+        [(step, f"{common.moment(time):%Y-%m-%d %H:%M:%S}", text) for step, time, text in rows],
+    )
+
+
+def _shortened(trace: str) -> str:
+    if len(trace) <= TRACEBACK_CHARACTERS:
+        return trace
+    # At line ends, so that no home path is cut into a piece that is not recognised.
+    head, tail = trace[: TRACEBACK_CHARACTERS // 2], trace[-TRACEBACK_CHARACTERS // 2 :]
+    return "\n[...]\n".join((head.rpartition("\n")[0], tail.partition("\n")[2]))
+
+
+def _exception(page: Writer, item: ExceptionOut) -> None:
+    page.heading(3, f"{item.type} at {item.place}" if item.place else item.type)
+    times = "Once, at" if item.count == 1 else f"{item.count:,} times, first at"
+    fates = " ".join(map(crashes.worker_fate, item.workers[:5]))
+    page.paragraph(f"{times} step {item.first_step:,}. Phase: {item.phase}. {fates}")
+    page.paragraph(item.explanation or "")
+    page.code(_shortened(item.traceback or f"{item.type}: {item.message}"))
+    actions = [action for action in item.actions[-10:] if isinstance(action, dict)]
+    page.table(
+        ("Trainer's step", "Action before it"),
+        [(action.get("step"), shown(action.get("action"))[:200]) for action in actions],
+    )
+    page.table(("Saved", "On the trainer's disk"), item.recording.items())
+
+
+def _ranges(page: Writer, session: Session, run: Run) -> None:
+    def whole(name: str) -> Any:
+        return SeriesReader(session, run.id, name).plot(1)[0]
+
+    rows = []
+    for label, (lows, highs, counts) in _RANGES.items():
+        if lows in run.latest and highs in run.latest:
+            low, high = whole(lows), whole(highs)
+            bad = int(low["nonfinite"])
+            if counts and counts in run.latest:
+                counted = whole(counts)
+                bad = round(min(float(counted["mean"]), 1e15) * int(counted["count"]))
+            extremes = [float(low["min"]), float(high["max"])]
+            rows.append((label, *(v if abs(v) != float("inf") else None for v in extremes), bad))
+    if rows:
+        page.heading(2, "Ranges")
+        page.table(("Over the whole run", "Least", "Greatest", "NaN or infinite"), rows)
+
+
+def _setup(page: Writer, config: dict[str, Any]) -> None:
+    def flat(value: Any) -> str:
+        return (", ".join(map(shown, value)) if isinstance(value, list) else shown(value))[:1000]
+
+    setup = {label: config[key] for key, label in _SETUP.items() if config.get(key)}
+    versions = {**part(config, "versions"), "system": part(config, "host").get("system")}
+    for title, values in (
+        ("Setup", setup),
+        ("Hyperparameters", part(config, "hyperparameters")),
+        ("Versions", {name: version for name, version in versions.items() if version}),
+    ):
+        if values:
+            page.heading(2, title)
+            page.table(("Name", "Value"), [(name, flat(value)) for name, value in values.items()])
+
+
+@router.get("/runs/{run_id}/report", response_class=MarkdownResponse)
+def get_report(run_id: Id, services: Server) -> str:
+    """Get a Markdown report for a bug tracker. Home folders are shortened to `~`."""
+    with services.database.read() as session:
+        run = common.find_run(session, run_id)
+        last = attempt_number(session, run, run.attempt_count - 1)
+        configs = [a.config for a in (attempt_number(session, run, 0), last) if a]
+        page = Writer(str(part(config, "host").get("home") or "") for config in configs)
+        page.heading(1, f"rlvitals report: {run.name}")
+        restarts = f"{run.restarts:,} restart{'' if run.restarts == 1 else 's'}"
+        page.paragraph(f"Status: {run.status} at run step {run.step:,}, with {restarts}.")
+        _diagnosis(page, session, run)
+        _timeline(page, session, run, last)
+        if kinds := exceptions_of(session, run.id, 0, 100):
+            page.heading(2, "Exceptions")
+            if len(kinds) > MOST_KINDS:
+                page.paragraph(f"The first and the latest {MOST_KINDS - 1} of {len(kinds)} kinds.")
+                kinds = [kinds[0], *sorted(kinds[1:], key=lambda k: k.last_time)[1 - MOST_KINDS :]]
+            for kind in kinds:
+                _exception(page, kind)
+        _ranges(page, session, run)
+        _setup(page, last.config if last else {})
+        return page.finish()

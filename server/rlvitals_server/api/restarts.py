@@ -1,0 +1,109 @@
+"""The boundaries between a run's attempts: what changed, and whether the reward did."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, aliased
+
+from rlvitals_server.api import common
+from rlvitals_server.api.common import Cursor, Id, Limit, Page, Server, Status
+from rlvitals_server.db.tables import Attempt, Run
+from rlvitals_server.restarts import changes
+from rlvitals_server.restarts.reading import RewardReader
+from rlvitals_server.restarts.verdict import Kind, Verdict
+
+router = APIRouter(tags=["restarts"])
+
+_CONTINUOUS = Verdict("continuous", "Training went on undisturbed, and no state was lost.")
+
+
+class StateRow(BaseModel):
+    field: str = Field(description="Such as step, weights, hyperparameters.gamma or versions.torch")
+    before: Any
+    after: Any
+    note: str
+
+
+class LevelOut(BaseModel):
+    mean: float
+    margin: float | None = Field(description="Half the 95% interval; null from logged means")
+    episodes: int | None
+
+
+class RestartOut(BaseModel):
+    attempt: int = Field(description="The number of the attempt that begins here")
+    step: int = Field(description="The last run step before it")
+    time: datetime
+    previous_end: Status
+    previous_reason: str = Field(description="Such as Ctrl-C, SIGTERM or an exception's type")
+    verdict: Kind
+    summary: str = Field(description="The verdict and its figures, in a sentence")
+    basis: Literal["episodes", "means"] = Field(description="What the verdict rests on")
+    reward_before: LevelOut | None
+    reward_after: LevelOut | None
+    changes: list[StateRow] = Field(description="The state that differs across the restart")
+    unchanged: list[StateRow] = Field(description="The state that is known to be the same")
+
+
+def restarts_of(
+    session: Session, run: Run, first: int, limit: int, continuous: bool
+) -> list[RestartOut]:
+    """Those that begin the attempt numbered `first`, or a later one."""
+    older = aliased(Attempt)
+    follows = (older.run_id == Attempt.run_id) & (older.number == Attempt.number - 1)
+    query = select(older, Attempt).join(older, follows).select_from(Attempt)
+    query = query.where(Attempt.run_id == run.id, Attempt.number >= first)
+    if not continuous:
+        query = query.where(Attempt.is_restart)
+    pairs = session.execute(query.order_by(Attempt.number).limit(limit)).all()
+    if not pairs:
+        return []
+    earlier = select(func.count()).where(Attempt.run_id == run.id, Attempt.is_restart)
+    position = session.scalar(earlier.where(Attempt.number < first)) or 0
+    reader, items = RewardReader(session, run), []
+    for previous, attempt in pairs:
+        position += attempt.is_restart
+        verdict = reader.verdict(attempt, position) if attempt.is_restart else _CONTINUOUS
+        items.append(_restart_out(previous, attempt, verdict, reader.has_episodes))
+    return items
+
+
+def _restart_out(previous: Attempt, attempt: Attempt, verdict: Verdict, single: bool) -> RestartOut:
+    before = {**previous.last_state, "step": previous.counter}
+    after = {"step": attempt.start_counter, **attempt.start_state}
+    rows = changes.table(before, after, previous.config, attempt.config)
+    return RestartOut.model_validate(
+        {
+            "attempt": attempt.number,
+            "step": attempt.first_step,
+            "time": common.moment(attempt.started),
+            "previous_end": previous.status,
+            "previous_reason": previous.end_reason,
+            "verdict": verdict.kind,
+            "summary": verdict.summary,
+            "basis": "episodes" if single else "means",
+            "reward_before": verdict.before and asdict(verdict.before),
+            "reward_after": verdict.after and asdict(verdict.after),
+            "changes": [vars(row) for row in rows if row.changed],
+            "unchanged": [vars(row) for row in rows if not row.changed],
+        }
+    )
+
+
+@router.get("/runs/{run_id}/restarts")
+def list_restarts(
+    run_id: Id,
+    services: Server,
+    continuous: Annotated[bool, Query(description="Include undisturbed continuations")] = True,
+    limit: Limit = 1000,
+    cursor: Cursor = None,
+) -> Page[RestartOut]:
+    """List a run's restarts, oldest first, each with its verdict and the state that changed."""
+    with services.database.read() as session:
+        run = common.find_run(session, run_id)
+        items = restarts_of(session, run, int(cursor or 0), limit + 1, continuous)
+    return Page(items=items[:limit], next=str(items[limit].attempt) if len(items) > limit else None)

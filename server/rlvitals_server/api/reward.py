@@ -1,0 +1,133 @@
+"""The reward curve, as it was reported and as the episodes show it."""
+
+import math
+from itertools import pairwise
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from rlvitals import signals
+from rlvitals.wire import Values
+from rlvitals_server.api import common
+from rlvitals_server.api.common import Id, Server, Step
+from rlvitals_server.db.tables import Run
+from rlvitals_server.ingest.placement import attempt_number
+from rlvitals_server.restarts import curve
+from rlvitals_server.restarts.reading import Stretches, window_size
+from rlvitals_server.restarts.verdict import WINDOW
+from rlvitals_server.series import summaries
+from rlvitals_server.series.reading import LAST_STEP, SeriesReader
+
+router = APIRouter(tags=["restarts"])
+
+MOST_POINTS = 8192
+# Both curves are reduced from this many buckets, so their cost has a ceiling.
+FINE_BUCKETS = 8192
+
+
+class Segment(BaseModel):
+    """`rollout/ep_rew_mean` from one restart to the next. Arrays of equal length."""
+
+    step: list[int]
+    mean: list[float | None] = Field(description="Null where no value is finite")
+    min: list[float | None] = Field(description="Differs from `mean` where points were merged")
+    max: list[float | None]
+    episodes: list[int | None] = Field(description="The fewest behind it; null if not known")
+    refilling: list[bool] = Field(description="Whether that is less than a full window")
+
+
+class Continuous(BaseModel):
+    """The mean of the last 100 episodes or more, across restarts. Arrays of equal length."""
+
+    step: list[int] = []
+    mean: list[float] = []
+    low: list[float] = Field([], description="The 95% interval of that mean")
+    high: list[float] = []
+    episodes: list[int] = []
+
+
+class Reward(BaseModel):
+    window: int = Field(description="The episodes behind a reported point when its window is full")
+    estimated: bool = Field(description="Whether `episodes` in `reported` are estimates")
+    reported: list[Segment]
+    continuous: Continuous = Field(description="Empty if single episodes were not recorded")
+
+
+def _nullable(values: Values) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _reported(
+    session: Session, run: Run, start: int, end: int, most: int, window: int
+) -> list[Segment]:
+    fine = SeriesReader(session, run.id, signals.REWARD_MEAN).plot(FINE_BUCKETS, start, end)
+    if not len(fine):
+        return []
+    counted, stretches = signals.EPISODE_WINDOW in run.latest, Stretches.of(session, run)
+    name = signals.EPISODE_WINDOW if counted else signals.LENGTH_MEAN
+    beside = SeriesReader(session, run.id, name).plot(FINE_BUCKETS, start, end)
+    behind = curve.at_steps(fine["step"], beside["step"], beside["min"])
+    if not counted:
+        behind = stretches.estimate_episodes(fine["step"], behind, window)
+    index = stretches.index(fine["step"])
+    buckets, starts = curve.broken(fine, index, most)
+    behind, index = np.fmin.reduceat(behind, starts), index[starts]
+    means = np.where(buckets["count"] > buckets["nonfinite"], buckets["mean"], np.nan)
+    cuts = [0, *(np.flatnonzero(np.diff(index)) + 1), len(index)]
+    return [
+        Segment(
+            step=buckets["step"][low:high].tolist(),
+            mean=_nullable(means[low:high]),
+            min=_nullable(buckets["min"][low:high]),
+            max=_nullable(buckets["max"][low:high]),
+            episodes=[None if n is None else int(n) for n in _nullable(behind[low:high])],
+            refilling=(behind[low:high] < window).tolist(),
+        )
+        for low, high in pairwise(cuts)
+    ]
+
+
+def _continuous(session: Session, run: Run, start: int, end: int, most: int) -> Continuous:
+    if signals.EPISODE_RETURN not in run.latest:
+        return Continuous()
+    reader = SeriesReader(session, run.id, signals.EPISODE_RETURN)
+    lead_in = reader.last(WINDOW, 0, start - 1)
+    buckets = np.concatenate(
+        [
+            summaries.summarise(lead_in, np.arange(lead_in.size)),
+            reader.plot(FINE_BUCKETS, start, end),
+        ]
+    )
+    band = curve.rolling(buckets, start, most)
+    return Continuous(
+        step=band.steps.tolist(),
+        mean=band.means.tolist(),
+        low=(band.means - band.margins).tolist(),
+        high=(band.means + band.margins).tolist(),
+        episodes=band.episodes.tolist(),
+    )
+
+
+@router.get("/runs/{run_id}/reward")
+def get_reward(
+    run_id: Id,
+    services: Server,
+    start: Step = None,
+    end: Step = None,
+    max_points: Annotated[int, Query(ge=1, description="For each of the two curves")] = 1000,
+) -> Reward:
+    """Get the mean reward as reported, broken at restarts, and as computed across them."""
+    start, end, most = start or 0, LAST_STEP if end is None else end, min(max_points, MOST_POINTS)
+    with services.database.read() as session:
+        run = common.find_run(session, run_id)
+        attempt = attempt_number(session, run, run.attempt_count - 1)
+        window = window_size(attempt.config if attempt else {})
+        return Reward(
+            window=window,
+            estimated=signals.EPISODE_WINDOW not in run.latest,
+            reported=_reported(session, run, start, end, most, window),
+            continuous=_continuous(session, run, start, end, most),
+        )

@@ -1,0 +1,19 @@
+"""`rlvitals report`."""
+
+import sys
+
+import typer
+
+from rlvitals_server.cli.client import ApiClient, Project, RunName, Url
+
+app = typer.Typer()
+
+
+@app.command()
+def report(run: RunName, project: Project = None, url: Url = None) -> None:
+    """Print a run's report in Markdown, ready to paste into a bug tracker."""
+    with ApiClient(url) as api:
+        run_id = api.find_run(run, project)["id"]
+        with api.stream("GET", f"runs/{run_id}/report") as reply:
+            # As UTF-8, since Windows gives a redirected stream an encoding that has no ± or →.
+            sys.stdout.buffer.write(reply.read())

@@ -1,0 +1,37 @@
+from rlvitals_server.restarts import changes
+from rlvitals_server.rules.base import Rule
+from rlvitals_server.rules.window import Event, Window
+from rlvitals_server.text import duration
+
+
+class Stalled(Rule):
+    """The trainer is alive, but has taken no step for far longer than it ever did."""
+
+    name = "stalled"
+    # The trainer's watchdog sends `stall` and `unstall`: only it knows the pace and the stack.
+    hears = ("stall", "unstall", "start", "end")
+
+    def judge(self, window: Window) -> None:
+        for event in window.heard(*self.hears):
+            if event.kind == "stall":
+                self._stalled(event)
+            elif event.kind == "start":
+                self.resolve(event.step)
+            elif event.kind == "unstall" or event.data["status"] == "finished":
+                self.resolve(event.step, unfounded=True)
+
+    def _stalled(self, event: Event) -> None:
+        seconds, usual = (changes.amount(event.data, key) for key in ("seconds", "longest_pause"))
+        place, stack = (str(event.data.get(key) or "") for key in ("place", "stack"))
+        pace = f"; its longest pause until now was {duration(usual)}" if usual else ""
+        doing = "It is busy, now at" if event.data.get("busy") else "It is waiting at"
+        self.fire(
+            event.step,
+            "warning",
+            title="Training has stalled",
+            summary=f"The trainer is alive but has taken no step for {duration(seconds or 0)}"
+            f"{pace}.{f' {doing} {place}.' if place else ''}",
+            advice="Its stack is on the run's page. Look for an env step or reset that never "
+            "returns, an evaluation episode with no time limit, or a lock that is never released.",
+            details={"stack": stack, "seconds": seconds},
+        )
