@@ -2,6 +2,8 @@
 
 from alembic import context
 
+import rlvitals_server.access.tables
+import rlvitals_server.delivery.tables  # noqa: F401
 from rlvitals_server.db.migrate import VERSION_TABLE
 from rlvitals_server.db.tables import Base
 

@@ -1,5 +1,6 @@
 """Where the trainer keeps its files and where it sends its data."""
 
+import ipaddress
 import os
 import sys
 from pathlib import Path
@@ -31,6 +32,13 @@ def local_port() -> int:
 
 def local_url() -> str:
     return f"http://127.0.0.1:{local_port()}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".") == "localhost"
 
 
 def configured_url(given: str | None) -> str | None:

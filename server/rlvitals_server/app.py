@@ -16,6 +16,8 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from rlvitals import __version__
 from rlvitals_server import api
 from rlvitals_server.api.common import Problem
+from rlvitals_server.delivery import webhooks
+from rlvitals_server.delivery.dispatcher import Dispatcher
 from rlvitals_server.errors import UserError
 from rlvitals_server.pages import add_pages
 from rlvitals_server.services import Services
@@ -39,14 +41,17 @@ def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        workers = [threading.Thread(target=Upkeep(services).run_until, args=(stop,), daemon=True)]
+        jobs = (Upkeep(services).run_until, Dispatcher(services).run_until)
+        workers = [threading.Thread(target=job, args=(stop,), daemon=True) for job in jobs]
         for worker in workers:
             worker.start()
         yield
         stop.set()
+        services.outbox_changed.set()
         for worker in workers:
             worker.join(timeout=5)
 
+    webhooks.apply_setting(services)
     app = FastAPI(
         title="rlvitals",
         version=__version__,

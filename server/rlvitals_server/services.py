@@ -1,5 +1,6 @@
 """What one server process is made of."""
 
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ class Services:
     database: Database
     rule_book: RuleBook
     clock: Callable[[], float] = field(default=time.time)
+    outbox_changed: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     def open(cls, settings: Settings) -> "Services":

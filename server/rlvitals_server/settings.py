@@ -1,13 +1,23 @@
 """The server's settings. Each is read from the variable `RLVITALS_` + its name in capitals."""
 
+import re
+import socket
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from rlvitals.settings import DEFAULT_PORT, home
+from rlvitals.settings import DEFAULT_PORT, home, is_loopback
 from rlvitals_server.errors import UserError
+
+
+def _words(value: Any) -> Any:
+    return re.findall(r"[^\s,]+", value.lower()) if isinstance(value, str) else value
+
+
+Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
 
 
 class Settings(BaseSettings):
@@ -15,18 +25,58 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(DEFAULT_PORT, ge=1, le=65535)
-    db: str = Field(default_factory=lambda: f"sqlite:///{home() / 'vitals.db'}")
+    db: str = Field(default_factory=lambda: f"sqlite:///{home() / 'vitals.db'}", repr=False)
+    sqlite_journal: Literal["auto", "wal", "rollback"] = "auto"
     public_url: str | None = None
+    allowed_hosts: Words = []
+    token: SecretStr | None = None
     rules: Path | None = None
     lost_after: float = Field(20.0, gt=0)
     idle_exit: float | None = Field(None, gt=0)
+    retention_days: float | None = Field(None, gt=0)
     max_series: int = Field(5000, gt=0)
+    max_body_mb: float = Field(32, ge=2, le=4096)
+    webhook: SecretStr | None = None
+    webhook_secret: SecretStr | None = None
+    webhook_severity: Literal["warning", "critical"] = "warning"
+    webhook_project: str | None = None
+    webhook_allow: Words = []
+    stale_after: float = Field(900.0, gt=0)
+
+    @field_validator("public_url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", url):
+            raise ValueError("must look like https://host/prefix")
+        return url
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token.get_secret_value().strip() if token else ""
+        if not re.fullmatch(r"[ -~]*", text):
+            raise ValueError("must be ASCII, on one line")
+        return SecretStr(text) if text else None
 
     @property
     def base_url(self) -> str:
         """Where links in messages point."""
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        host = self.host
+        if host in ("0.0.0.0", "::", ""):
+            host = socket.gethostname()
+        host = f"[{host}]" if ":" in host else host
         return (self.public_url or f"http://{host}:{self.port}").rstrip("/")
+
+    @property
+    def named_hosts(self) -> list[str]:
+        """The names under which a proxy or a tunnel offers this server."""
+        public = urlsplit(self.public_url or "").hostname
+        return [*self.allowed_hosts, *([public] if public else [])]
+
+    @property
+    def exposed(self) -> bool:
+        """Whether other machines can reach it, directly or through a proxy."""
+        return not all(map(is_loopback, [self.host, *self.named_hosts]))
 
 
 def load_settings(**flags: Any) -> Settings:
@@ -37,4 +87,5 @@ def load_settings(**flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else "settings"
         source = f"--{name.replace('_', '-')}" if flags.get(name) is not None else None
-        raise UserError(f"{source or 'RLVITALS_' + name.upper()}: {problem['msg']}") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"{source or 'RLVITALS_' + name.upper()}: {reason}") from None

@@ -51,8 +51,7 @@ class Database:
                 f"PostgreSQL needs {error.name}: install rlvitals with its `postgres` extra"
             ) from None
         except (DBAPIError, OSError) as error:
-            reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
-            raise UserError(f"cannot open the database {url}: {reason}") from None
+            raise UserError(f"cannot open the database {url}: {complaint(error)}") from None
         return database
 
     @contextmanager
@@ -81,6 +80,11 @@ class Database:
     def close(self) -> None:
         self.reader.dispose()
         self.writer.dispose()
+
+
+def complaint(error: Exception) -> str:
+    """The driver's reason in one line, without the statement or its values."""
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
 
 
 def lock_name(session: Session, name: str) -> None:

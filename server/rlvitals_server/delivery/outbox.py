@@ -1,13 +1,150 @@
-"""Turn changes of alerts into rows of the outbox, in the transaction that made them."""
+"""Turn changes of alerts into rows of the outbox, in the transaction that made them.
 
+News is due at once. Anything else waits in the run's one open message of its type, which leaves
+when its time is up or when news joins it. So grouping delays things, and never drops them.
+"""
+
+import secrets
+from typing import Any
+
+from sqlalchemy import Select, event, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from rlvitals_server.alerts.store import Change
-from rlvitals_server.db.tables import Run
+from rlvitals_server.db.tables import Alert, Run
+from rlvitals_server.delivery.tables import FIRED, RESOLVED, Delivery, Notice, Webhook
+from rlvitals_server.rules.base import RANK
 from rlvitals_server.services import Services
+
+SYMPTOM_SECONDS = 60.0
+# The alerts of one fault seldom resolve in the same batch.
+RESOLVED_SECONDS = 2.0
+# Each return of a fault within the memory doubles the gap since the run's last message.
+FIRST_REPEAT_SECONDS = 30.0
+LONGEST_REPEAT_SECONDS = 1800.0
+REPEAT_MEMORY_SECONDS = 3600.0
+# For the rest of a backlog to arrive, and show whether an old alert still matters.
+STALE_WAIT_SECONDS = 10.0
 
 
 def enqueue(
     session: Session, services: Services, run: Run, changes: list[Change], happened: float
 ) -> None:
     """`happened` is when the data was produced, which for a spool sent late is long ago."""
+    changes = [c for c in changes if c.alert.severity != "info" and not c.alert.muted]
+    if not changes:
+        return
+    listening = select(Webhook).where(
+        Webhook.disabled_reason.is_(None),
+        or_(Webhook.project.is_(None), Webhook.project == run.project),
+    )
+    # The weakest lock: it only keeps a webhook from being deleted under us.
+    webhooks = session.scalars(listening.with_for_update(read=True, key_share=True)).all()
+    now = services.clock()
+    stale = now - happened > services.settings.stale_after
+    for webhook in webhooks:
+        conversation = _Conversation(session, webhook, run, now, happened, stale)
+        for change in changes:
+            if change.kind == "resolved":
+                conversation.resolve(change.alert)
+            elif RANK[change.alert.severity] >= RANK[webhook.severity]:
+                conversation.fire(change.alert)
+    if webhooks:
+        event.listen(session, "after_commit", lambda _: services.outbox_changed.set())
+
+
+def new_message_id() -> str:
+    return f"msg_{secrets.token_hex(16)}"
+
+
+class _Conversation:
+    """What one webhook is told about one run."""
+
+    def __init__(
+        self, session: Session, webhook: Webhook, run: Run, now: float, happened: float, stale: bool
+    ) -> None:
+        self._session, self._webhook, self._run = session, webhook, run
+        self._now, self._happened, self._stale = now, happened, stale
+        self._ours = (Delivery.run_id == run.id, Delivery.webhook_id == webhook.id)
+
+    def fire(self, alert: Alert) -> None:
+        due = self._repeat_due(alert)
+        if self._is_old_news(alert):
+            due = max(due, self._now + SYMPTOM_SECONDS)
+        self._add(FIRED, alert, due)
+
+    def resolve(self, alert: Alert) -> None:
+        told = self._told(Delivery.due, Delivery.body.is_(None)).where(Alert.id == alert.id)
+        messages = self._session.execute(told).all()
+        if not messages:
+            return
+        lingers = alert.symptom_of is not None and self._run.health >= RANK["warning"]
+        wait = SYMPTOM_SECONDS if lingers else RESOLVED_SECONDS
+        unsent = [due for due, is_unsent in messages if is_unsent]
+        self._add(RESOLVED, alert, max(self._now + wait, self._repeat_due(alert), *unsent))
+
+    def _told(self, *columns: Any) -> Select[Any]:
+        """Over the alerts that this webhook has heard of, or is about to."""
+        query: Select[Any] = select(*columns).select_from(Notice).join(Delivery).join(Alert)
+        return query.where(
+            *self._ours, Delivery.type == FIRED, Delivery.state.in_(("pending", "delivered"))
+        )
+
+    def _is_old_news(self, alert: Alert) -> bool:
+        """Whether its fault is already known to be open, and at least this grave."""
+        first_cause = alert.symptom_of or alert.id
+        known = self._told(Alert.id).where(
+            or_(Alert.id == first_cause, Alert.symptom_of == first_cause),
+            Alert.resolved.is_(None),
+            Notice.rank >= RANK[alert.severity],
+            ~Delivery.stale,
+        )
+        return self._session.scalar(known.limit(1)) is not None
+
+    def _repeat_due(self, alert: Alert) -> float:
+        recent = Delivery.due > self._now - REPEAT_MEMORY_SECONDS
+        alike = self._told(func.count()).where(
+            recent,
+            Alert.id != alert.id,
+            Alert.rule == alert.rule,
+            Alert.cause == alert.cause,
+            Alert.resolved.is_not(None),
+            Notice.rank >= RANK[alert.severity],
+        )
+        repeats = self._session.scalar(alike)
+        if not repeats:
+            return self._now
+        last = self._session.scalar(self._told(func.max(Delivery.attempted)))
+        gap = min(FIRST_REPEAT_SECONDS * 2 ** min(repeats - 1, 16), LONGEST_REPEAT_SECONDS)
+        return float(max(self._now, (last or self._now) + gap))
+
+    def _add(self, kind: str, alert: Alert, due: float) -> None:
+        session = self._session
+        if self._stale:
+            due = max(due, self._now + STALE_WAIT_SECONDS)
+        pending = (*self._ours, Delivery.state == "pending")
+        still_open = select(Delivery).where(
+            *pending, Delivery.type == kind, Delivery.body.is_(None)
+        )
+        message = session.scalar(still_open.with_for_update())
+        if message is None:
+            message = Delivery(
+                webhook_id=self._webhook.id,
+                run_id=self._run.id,
+                message_id=new_message_id(),
+                type=kind,
+                created=self._now,
+                happened=self._happened,
+                stale=self._stale,
+                due=due,
+            )
+            session.add(message)
+        else:
+            message.due, message.stale = min(message.due, due), message.stale and self._stale
+            message.happened = max(message.happened, self._happened)
+        session.flush()
+        session.merge(Notice(delivery_id=message.id, alert_id=alert.id, rank=RANK[alert.severity]))
+        # A run's messages go in order, so one that is backing off gets another try first.
+        backing_off = update(Delivery).where(*pending, Delivery.attempts > 0, Delivery.due > due)
+        session.execute(backing_off.values(due=due))
+        session.flush()

@@ -1,0 +1,1 @@
+"""Who may call the server, and how much they may send."""

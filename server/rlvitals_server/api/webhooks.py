@@ -1,0 +1,181 @@
+"""Webhooks. No reply holds a webhook's URL, which is often its only secret."""
+
+from datetime import datetime
+from typing import Literal
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from rlvitals import wire
+from rlvitals_server.api import common
+from rlvitals_server.api.common import Cursor, Id, Limit, Page, Problem, Server, Text
+from rlvitals_server.delivery import dispatcher, webhooks
+from rlvitals_server.delivery.formats import Format
+from rlvitals_server.delivery.guard import Guard
+from rlvitals_server.delivery.tables import Delivery, Notice, Webhook
+from rlvitals_server.errors import Conflict, NotFound
+
+router = APIRouter(tags=["webhooks"])
+
+MOST_WEBHOOKS = 200
+Threshold = Literal["warning", "critical"]
+
+
+class WebhookIn(BaseModel):
+    # A misspelt filter would otherwise send everything.
+    model_config = ConfigDict(extra="forbid")
+
+    url: Text = Field(max_length=4096)
+    format: Format = "generic"
+    severity: Threshold = Field("warning", description="Tell it of this severity and worse")
+    project: Text | None = Field(
+        None, min_length=1, max_length=wire.MAX_NAME_LENGTH, description="Tell it of no other"
+    )
+    secret: Text | None = Field(
+        None,
+        max_length=1024,
+        description="generic: the signing key, made for you if absent. ntfy: an access token",
+    )
+
+
+class DeliveryOut(BaseModel):
+    id: int
+    message_id: str = Field(description="The `webhook-id` header, the same on each attempt")
+    type: str
+    run_id: int | None
+    alert_ids: list[int]
+    state: Literal["pending", "delivered", "failed", "skipped"]
+    created: datetime
+    attempts: int
+    last_attempt: datetime | None
+    next_attempt: datetime | None
+    status: int | None = Field(description="The HTTP status of the last attempt")
+    error: str | None
+
+
+class WebhookOut(BaseModel):
+    id: int
+    host: str = Field(description="All that is ever shown of the URL")
+    format: Format
+    severity: Threshold
+    project: str | None
+    created: datetime
+    from_setting: bool = Field(description="Set by RLVITALS_WEBHOOK, and removed only there")
+    enabled: bool
+    disabled_reason: str | None = Field(description="A test that succeeds enables it again")
+    pending: int = Field(description="Messages that wait in its outbox")
+    last_delivery: DeliveryOut | None = Field(description="The message that was tried last")
+
+
+class NewWebhook(WebhookOut):
+    secret: str | None = Field(description="A signing key that was made for you; shown only here")
+
+
+def _delivery_out(session: Session, delivery: Delivery) -> DeliveryOut:
+    carried = select(Notice.alert_id).where(Notice.delivery_id == delivery.id)
+    copied = ("id", "message_id", "type", "run_id", "state", "attempts", "status", "error")
+    return DeliveryOut(
+        **{name: getattr(delivery, name) for name in copied},
+        alert_ids=sorted(session.scalars(carried)),
+        created=common.moment(delivery.created),
+        last_attempt=common.moment(delivery.attempted) if delivery.attempted else None,
+        next_attempt=common.moment(delivery.due) if delivery.state == "pending" else None,
+    )
+
+
+def _webhook_out(session: Session, webhook: Webhook) -> WebhookOut:
+    its = Delivery.webhook_id == webhook.id
+    tried = select(Delivery).where(its, Delivery.attempts > 0)
+    last = session.scalar(tried.order_by(Delivery.attempted.desc(), Delivery.id.desc()).limit(1))
+    copied = ("id", "format", "severity", "project", "from_setting", "disabled_reason")
+    return WebhookOut(
+        **{name: getattr(webhook, name) for name in copied},
+        host=urlsplit(webhook.url).hostname or "",
+        created=common.moment(webhook.created),
+        enabled=webhook.disabled_reason is None,
+        pending=session.scalar(select(func.count()).where(its, Delivery.state == "pending")) or 0,
+        last_delivery=last and _delivery_out(session, last),
+    )
+
+
+def _find(session: Session, webhook_id: int) -> Webhook:
+    if webhook := session.get(Webhook, webhook_id):
+        return webhook
+    raise NotFound(f"there is no webhook {webhook_id}")
+
+
+@router.post(
+    "/webhooks", status_code=201, responses={409: {"model": Problem, "description": "Too many"}}
+)
+def add_webhook(given: WebhookIn, services: Server) -> NewWebhook:
+    """Add a webhook. It hears of alerts from now on."""
+    url = given.url.strip()
+    webhooks.check(url, given.format, given.secret, Guard.of(services.settings))
+    made = webhooks.new_secret() if given.format == "generic" and not given.secret else None
+    webhook = Webhook(
+        **given.model_dump(exclude={"url", "secret"}),
+        url=url,
+        secret=given.secret or made,
+        created=services.clock(),
+    )
+    with services.database.write() as session:
+        if (session.scalar(select(func.count(Webhook.id))) or 0) >= MOST_WEBHOOKS:
+            raise Conflict(f"a server can have {MOST_WEBHOOKS} webhooks; remove one first")
+        session.add(webhook)
+        session.flush()
+        return NewWebhook(**dict(_webhook_out(session, webhook)), secret=made)
+
+
+@router.get("/webhooks")
+def list_webhooks(services: Server) -> Page[WebhookOut]:
+    """List the webhooks, each with the fate of its latest message."""
+    with services.database.read() as session:
+        found = session.scalars(select(Webhook).order_by(Webhook.id)).all()
+        return Page(items=[_webhook_out(session, webhook) for webhook in found], next=None)
+
+
+@router.get("/webhooks/{webhook_id}")
+def get_webhook(webhook_id: Id, services: Server) -> WebhookOut:
+    """Get one webhook."""
+    with services.database.read() as session:
+        return _webhook_out(session, _find(session, webhook_id))
+
+
+@router.delete(
+    "/webhooks/{webhook_id}",
+    status_code=204,
+    responses={409: {"model": Problem, "description": "It comes from the server's settings"}},
+)
+def remove_webhook(webhook_id: Id, services: Server) -> None:
+    """Remove a webhook, and the messages that wait for it."""
+    with services.database.write() as session:
+        webhook = _find(session, webhook_id)
+        if webhook.from_setting:
+            raise Conflict("this webhook comes from RLVITALS_WEBHOOK; unset that and restart")
+        session.delete(webhook)
+
+
+@router.post("/webhooks/{webhook_id}/test")
+def test_webhook(webhook_id: Id, services: Server) -> DeliveryOut:
+    """Send a test message and wait for the receiver. `state` says whether it was accepted."""
+    delivery = dispatcher.send_test(services, webhook_id)
+    with services.database.read() as session:
+        return _delivery_out(session, delivery)
+
+
+@router.get("/webhooks/{webhook_id}/deliveries")
+def list_deliveries(
+    webhook_id: Id, services: Server, limit: Limit = 100, cursor: Cursor = None
+) -> Page[DeliveryOut]:
+    """List a webhook's messages of the last 30 days, newest first."""
+    query = select(Delivery).where(Delivery.webhook_id == webhook_id).order_by(Delivery.id.desc())
+    if cursor is not None:
+        query = query.where(Delivery.id <= int(cursor))
+    with services.database.read() as session:
+        _find(session, webhook_id)
+        found = session.scalars(query.limit(limit + 1)).all()
+        items = [_delivery_out(session, delivery) for delivery in found[:limit]]
+        return Page(items=items, next=str(found[limit].id) if len(found) > limit else None)

@@ -1,0 +1,75 @@
+"""What a message says, whatever its format."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from rlvitals_server.api.alerts import AlertOut, alert_out
+from rlvitals_server.db.tables import Alert, Run
+from rlvitals_server.delivery.tables import FIRED, RESOLVED, Delivery, Notice
+from rlvitals_server.rules.base import RANK
+
+MOST_ALERTS = 20
+# Data that took longer than this to arrive is called late.
+LATE_SECONDS = 120.0
+# A run whose newest data is younger than this is training now.
+LIVE_SECONDS = 60.0
+
+
+@dataclass
+class Message:
+    type: str
+    happened: float
+    run: dict[str, Any]
+    # The one that matters most comes first.
+    alerts: list[AlertOut] = field(default_factory=list)
+    omitted: int = 0
+    first_cause: AlertOut | None = None
+    late_by: float | None = None
+
+    def link(self, alert: AlertOut | None = None) -> str:
+        return str(self.run["url"]) + (f"?alert={alert.id}" if alert else "")
+
+
+def is_live(run: Run, now: float) -> bool:
+    return run.status == "running" and now - run.last_seen < LIVE_SECONDS
+
+
+def compose(
+    session: Session, delivery: Delivery, run: Run, base_url: str, now: float
+) -> Message | None:
+    """From the alerts as they are now. None if nothing in it is worth sending any more."""
+    carried = select(Alert).join(Notice).where(Notice.delivery_id == delivery.id, ~Alert.muted)
+    if delivery.type == RESOLVED:
+        heard = select(Notice.alert_id).join(Delivery).where(Delivery.run_id == run.id)
+        heard = heard.where(Delivery.webhook_id == delivery.webhook_id, Delivery.type == FIRED)
+        carried = carried.where(Alert.id.in_(heard.where(Delivery.state == "delivered")))
+    alerts = list(session.scalars(carried))
+    if delivery.stale and delivery.type == FIRED:
+        alerts = [alert for alert in alerts if alert.resolved is None and is_live(run, now)]
+    if not alerts:
+        return None
+    alerts.sort(
+        key=lambda a: (a.resolved is not None, a.symptom_of is not None, -RANK[a.severity], a.id)
+    )
+    cause = session.get(Alert, alerts[0].symptom_of) if alerts[0].symptom_of else None
+    delay = delivery.created - delivery.happened
+    return Message(
+        type=delivery.type,
+        happened=delivery.happened,
+        run={
+            "id": run.id,
+            "name": run.name,
+            "url": f"{base_url}/#/runs/{run.id}",
+            "project": run.project,
+            "status": run.status,
+            "step": run.step,
+            "verdict": run.verdict if run.health >= RANK["warning"] else "",
+        },
+        alerts=[alert_out(alert, run) for alert in alerts[:MOST_ALERTS]],
+        omitted=len(alerts[MOST_ALERTS:]),
+        first_cause=cause and alert_out(cause, run),
+        late_by=now - delivery.happened if delay > LATE_SECONDS else None,
+    )

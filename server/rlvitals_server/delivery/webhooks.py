@@ -1,0 +1,80 @@
+"""Check and store a webhook, from the API or from the settings."""
+
+import base64
+import re
+import secrets
+from typing import get_args
+from urllib.parse import urlsplit
+
+from sqlalchemy import select
+
+from rlvitals_server.db.database import lock_name
+from rlvitals_server.delivery import formats
+from rlvitals_server.delivery.guard import Guard, literal_address
+from rlvitals_server.delivery.tables import Webhook
+from rlvitals_server.errors import UserError
+from rlvitals_server.services import Services
+
+
+def check(url: str, format: str, secret: str | None, guard: Guard) -> None:
+    """Raises a `UserError` that quotes neither. A name's address is checked at each send."""
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna").decode()
+        valid = parts.scheme in ("http", "https") and parts.port != 0
+    except ValueError:
+        valid = False
+    if not (valid and re.fullmatch(r"[\w.:%-]+", host) and url.isprintable() and " " not in url):
+        raise UserError("url: must look like https://host/path")
+    if (address := literal_address(host)) and (objection := guard.objection(host, address)):
+        raise UserError(f"url: {objection}")
+    if format == "ntfy" and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", formats.ntfy_topic(parts)):
+        raise UserError("url: must end in an ntfy topic of up to 64 letters, digits, - and _")
+    if secret is not None:
+        _check_secret(format, secret)
+
+
+def _check_secret(format: str, secret: str) -> None:
+    if format == "generic":
+        try:
+            length = len(formats.signing_key(secret))
+        except ValueError:
+            length = 0
+        if not 24 <= length <= 64:
+            raise UserError("secret: must be whsec_ and then the base64 of 24 to 64 random bytes")
+    elif format != "ntfy":
+        raise UserError(f"secret: a {format} webhook has none but its URL")
+    elif not re.fullmatch(r"[!-~]+", secret):
+        raise UserError("secret: must be an ntfy access token")
+
+
+def new_secret() -> str:
+    return formats.SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def apply_setting(services: Services) -> None:
+    """Make the stored webhook match RLVITALS_WEBHOOK. It keeps its outbox across restarts."""
+    settings = services.settings
+    given = settings.webhook.get_secret_value().strip() if settings.webhook else ""
+    secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else None
+    format, _, url = given.partition(":")
+    if format not in get_args(formats.Format):
+        format, url = "generic", given
+    if url:
+        try:
+            check(url, format, secret, Guard.of(settings))
+        except UserError as error:
+            field, _, problem = str(error).partition(": ")
+            name = "RLVITALS_WEBHOOK_SECRET" if field == "secret" else "RLVITALS_WEBHOOK"
+            raise UserError(f"{name}: {problem}") from None
+    with services.database.write() as session:
+        lock_name(session, "webhook setting")
+        webhook = session.scalar(select(Webhook).where(Webhook.from_setting))
+        if webhook and (not url or webhook.format != format):  # its stored bodies no longer fit
+            session.delete(webhook)
+            webhook = None
+        if url:
+            webhook = webhook or Webhook(format=format, from_setting=True, created=services.clock())
+            webhook.url, webhook.secret, webhook.disabled_reason = url, secret, None
+            webhook.severity, webhook.project = settings.webhook_severity, settings.webhook_project
+            session.add(webhook)
