@@ -1,11 +1,104 @@
-"""Serve the dashboard's files."""
+"""Serve the dashboard, the API reference and Plotly, all from this machine."""
 
-from fastapi import FastAPI
+import gzip
+import importlib.util
+import os
+from functools import cache
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from rlvitals_server import resources
+from rlvitals_server.errors import NotFound
+
+CONTENT_SECURITY_POLICY = "; ".join(
+    (
+        "default-src 'none'",
+        "script-src 'self'",
+        "style-src 'self' 'unsafe-inline'",  # Plotly adds a style element
+        "img-src 'self' data:",
+        "connect-src 'self'",
+        "base-uri 'none'",
+        "form-action 'self'",
+        "frame-ancestors 'self'",
+    )
+)
+_HEADERS = {
+    "Content-Security-Policy": CONTENT_SECURITY_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    # Always revalidated, so that an upgrade never mixes old modules with new ones.
+    "Cache-Control": "no-cache",
+}
+# Not from `mimetypes`: on Windows the registry may call .js plain text, which browsers refuse.
+_MEDIA_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+}
+_PLOTLY_CACHE_SECONDS = 86_400
+# The first visitor waits for the compression. Level 9 takes three times as long to save 5%.
+_PLOTLY_COMPRESSION = 4
+
+
+class _WebFiles(StaticFiles):
+    def file_response(
+        self,
+        full_path: str | os.PathLike[str],
+        stat_result: os.stat_result,
+        scope: Scope,
+        status_code: int = 200,
+    ) -> Response:
+        response = super().file_response(full_path, stat_result, scope, status_code)
+        response.headers.update(_HEADERS)
+        if media_type := _MEDIA_TYPES.get(Path(full_path).suffix):
+            response.headers["Content-Type"] = media_type
+        return response
+
+
+def _plotly_file() -> Path:
+    """Found without importing the package, which would cost time and memory."""
+    spec = importlib.util.find_spec("plotly")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (file := Path(folder, "package_data", "plotly.min.js")).is_file():
+            return file
+    raise NotFound("charts need the plotly package: pip install plotly")
+
+
+@cache
+def _compressed(file: Path, etag: str) -> bytes:
+    return gzip.compress(file.read_bytes(), _PLOTLY_COMPRESSION, mtime=0)
+
+
+def _plotly(request: Request) -> Response:
+    file = _plotly_file()
+    stat = file.stat()
+    etag = f'W/"{stat.st_size:x}-{stat.st_mtime_ns:x}"'
+    headers = {
+        **_HEADERS,
+        "Cache-Control": f"max-age={_PLOTLY_CACHE_SECONDS}",
+        "Content-Type": _MEDIA_TYPES[".js"],
+        "ETag": etag,
+        "Vary": "Accept-Encoding",
+    }
+    if etag in request.headers.get("If-None-Match", ""):
+        return Response(status_code=304, headers=headers)
+    if "gzip" not in request.headers.get("Accept-Encoding", ""):
+        return FileResponse(file, headers=headers)
+    return Response(_compressed(file, etag), headers={**headers, "Content-Encoding": "gzip"})
+
+
+def _api_reference() -> Response:
+    page = resources.folder("web") / "docs.html"
+    return FileResponse(page, headers=_HEADERS, media_type=_MEDIA_TYPES[".html"])
 
 
 def add_pages(app: FastAPI) -> None:
     """Call last, since it answers every path that no route has taken."""
-    app.mount("/", StaticFiles(directory=resources.folder("web"), html=True), name="web")
+    app.add_api_route("/plotly.min.js", _plotly, include_in_schema=False)
+    app.add_api_route("/docs", _api_reference, include_in_schema=False)
+    app.mount("/", _WebFiles(directory=resources.folder("web"), html=True), name="web")

@@ -1,0 +1,52 @@
+// The public API. Every URL is relative, so the dashboard works behind a proxy's path prefix.
+
+const TIMEOUT_MS = 15_000;
+
+export class ApiError extends Error {
+  /** `status` is 0 if the server did not answer. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** A query string of the values that are set, with its question mark. */
+export function queryString(query) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  return given.length ? `?${new URLSearchParams(given)}`.replaceAll("%2C", ",") : "";
+}
+
+export const apiUrl = (path, query = {}) => `api/v1/${path}${queryString(query)}`;
+
+async function request(url, options) {
+  let reply, text;
+  try {
+    reply = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options });
+    text = await reply.text();
+  } catch {
+    throw new ApiError(0, "The server does not answer");
+  }
+  const body =
+    text && reply.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
+  if (!reply.ok) throw new ApiError(reply.status, body.detail ?? `HTTP ${reply.status}`);
+  return body;
+}
+
+export const get = (path, query) => request(apiUrl(path, query), { cache: "no-store" });
+
+export function send(method, path, body) {
+  const headers = { "Content-Type": "application/json" };
+  return request(apiUrl(path), { method, ...(body && { headers, body: JSON.stringify(body) }) });
+}
+
+/** The items of every page of a list. */
+export async function getAll(path, query = {}) {
+  const items = [];
+  let cursor = null;
+  do {
+    const page = await get(path, { ...query, cursor });
+    items.push(...page.items);
+    cursor = page.next;
+  } while (cursor);
+  return items;
+}

@@ -1,0 +1,284 @@
+// One chart in its card. It fetches and draws only while it is on the screen.
+//
+// Its spec has a `key`, a `title` and `lines`, and may have a `hint`, a `format` for values,
+// `marks`, `limits` and `forecasts`. A line has a `source`, a series' `name`, a `label`
+// and a `colour`; with `load`, it fetches its curve in its own way. Lines of one series
+// differ in their `role`.
+
+import { ApiError, get } from "../api.js";
+import { icon } from "../components/icon.js";
+import { element, h, render } from "../dom.js";
+import { number } from "../format.js";
+import { isDark } from "../theme.js";
+import { figure, shownRange } from "./figure.js";
+import { legend } from "./legend.js";
+import { inTurn, loadPlotly, PLOTLY_CONFIG } from "./plotly.js";
+import { nearestIndex, readout } from "./readout.js";
+import { oneBucketPerStep } from "./traces.js";
+
+const PIXELS_PER_BUCKET = 2;
+const MOST_DOTS = 2000;
+const MARK_PIXELS = 20;
+
+export class Chart {
+  element = element("figure", "chart");
+  visible = false;
+  #plot = element("div", "plot");
+  #cursor = element("div", "cursor");
+  #readout = element("div", "readout");
+  #curves = new Map();
+  #drawn = [];
+  #figure = null;
+  #drawnAs = null;
+  #log = null;
+  #problem = null;
+  #busy = false;
+  #again = false;
+
+  constructor(board) {
+    this.board = board;
+    this.#readout.ariaLive = "polite";
+  }
+
+  update(spec) {
+    const isNew = !this.spec;
+    this.spec = spec;
+    if (isNew) Object.assign(this.element.dataset, { chart: spec.key, size: spec.size ?? "small" });
+    if (isNew || this.visible) this.#drawCard();
+    this.sync();
+  }
+
+  /** Bring the picture up to date, one round of fetching and drawing at a time. */
+  async sync() {
+    this.#again = true;
+    if (this.#busy) return;
+    this.#busy = true;
+    try {
+      while (this.#again && this.#isWanted) {
+        this.#again = false;
+        const loaded = await Promise.all([
+          loadPlotly(),
+          ...this.spec.lines.map((line) => this.#load(line)),
+        ]);
+        this.#problem = null;
+        await inTurn(() => this.#isWanted && this.#drawPlot(loaded[0]));
+      }
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      this.#problem = error.message; // the next update tries again
+    } finally {
+      this.#busy = false;
+      if (this.visible) this.#drawCard();
+    }
+  }
+
+  destroy() {
+    this.visible = false;
+    if (this.#figure) inTurn(() => window.Plotly.purge(this.#plot));
+  }
+
+  get #isWanted() {
+    const { axis, dragging } = this.board;
+    return this.visible && axis.ready && !dragging && this.#plot.clientWidth > 0;
+  }
+
+  async #load(line) {
+    const { source, name, load } = line;
+    const buckets = Math.ceil(this.#plot.clientWidth / PIXELS_PER_BUCKET / 100) * 100;
+    const request = source.request(
+      name,
+      this.board.axis.steps(source),
+      line.dots ? MOST_DOTS : buckets,
+    );
+    const version = JSON.stringify([request, line.version]);
+    if (this.#curves.get(keyOf(line))?.version === version) return;
+    const plot = await (load?.(request.query) ?? get(`${source.path}/series`, request.query));
+    this.#curves.set(keyOf(line), {
+      version,
+      plot: load || line.dots ? plot : oneBucketPerStep(plot),
+    });
+  }
+
+  async #drawPlot(Plotly) {
+    const { spec, board } = this;
+    const { axis } = board;
+    const { clientWidth: width, clientHeight: height } = this.#plot;
+    const lines = spec.lines.filter((line) => this.#curves.has(keyOf(line)));
+    const state = [
+      [width, height, isDark(), this.#log, axis.mode, shownRange(spec, axis)],
+      lines.map((line) => [this.#curves.get(keyOf(line)).version, line.colour]),
+      axis.mode === "time" && lines.map(({ source }) => source.clock.steps.length),
+      [spec.marks, spec.limits, spec.forecasts],
+    ];
+    const drawnAs = JSON.stringify(state, (key, value) => (key === "source" ? value.id : value));
+    if (drawnAs === this.#drawnAs) return;
+
+    this.#drawn = lines.map((line) => {
+      const { plot } = this.#curves.get(keyOf(line));
+      return { line, curve: { ...plot, x: plot.step.map((step) => axis.x(line.source, step)) } };
+    });
+    const isFirst = !this.#figure;
+    this.#figure = figure({ spec, drawn: this.#drawn, axis, log: this.#log, width, height });
+    this.#drawnAs = drawnAs;
+    await Plotly.react(this.#plot, this.#figure.data, this.#figure.layout, PLOTLY_CONFIG);
+    if (isFirst) this.#plot.on("plotly_relayout", (change) => this.#onRelayout(change));
+    this.element.dataset.drawn = "";
+    this.#drawCard();
+    this.showCursor();
+  }
+
+  #onRelayout(change) {
+    const range = change["xaxis.range"] ?? [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    if (!range.every(Number.isFinite)) return;
+    this.#drawnAs = null;
+    this.board.axis.zoomTo(range);
+  }
+
+  #drawCard() {
+    const { title, hint, lines, format = number, tools } = this.spec;
+    const scale = this.#figure?.scale;
+    const latest =
+      lines.length === 1 && !this.spec.comparing && lines[0].source.series.get(lines[0].name);
+    const toggleLog = () => {
+      this.#log = !scale?.isLog;
+      this.sync();
+    };
+    const isEmpty = this.#figure && !this.#drawn.some(({ curve }) => curve.x.length);
+    const note =
+      this.#problem ?? (isEmpty ? "No points in this range" : !this.#figure && "Loading…");
+    render(
+      this.element,
+      h(
+        "figcaption",
+        h("h3", { title: lines.map(({ name }) => name).join(", ") }, title),
+        latest && h("b.latest", { title: "The latest value" }, format(latest.last_value)),
+        tools,
+        h(
+          "button.quiet.log",
+          {
+            "aria-pressed": Boolean(scale?.isLog),
+            "aria-label": `Log scale for ${title}`,
+            onclick: toggleLog,
+          },
+          "log",
+        ),
+      ),
+      h(
+        "div.canvas",
+        {
+          ...this.#handlers,
+          tabindex: 0,
+          role: "group",
+          "aria-label": `${title}. Arrow keys read values, + and - zoom`,
+        },
+        this.#plot,
+        note && h("p.note", note),
+        this.#figure && this.board.axis.ready && this.#marks(),
+        this.#cursor,
+        this.#readout,
+      ),
+      legend(this.spec, this.#drawn, scale),
+      hint && h("p.hint", hint),
+    );
+  }
+
+  /** Marks that would overlap become one, which opens the first of them. */
+  #marks() {
+    const clusters = [];
+    const placed = (this.spec.marks ?? [])
+      .filter((mark) => mark.onclick)
+      .map((mark) => ({ ...mark, left: this.#pixelAt(this.board.axis.x(mark.source, mark.step)) }))
+      .filter(({ left }) => left !== null);
+    for (const mark of placed.sort((a, b) => a.left - b.left)) {
+      if (mark.left - clusters.at(-1)?.[0].left < MARK_PIXELS) clusters.at(-1).push(mark);
+      else clusters.push([mark]);
+    }
+    return clusters.map((cluster) => {
+      const { left, kind, tint, label, onclick } = cluster[0];
+      const text = cluster.length > 1 ? `${label}, and ${cluster.length - 1} more` : label;
+      const attributes = { class: tint, style: `left: ${left}px`, title: text, "aria-label": text };
+      const pressed = { "aria-pressed": cluster.some((mark) => mark.selected) };
+      return h(
+        "button.mark",
+        { ...attributes, ...pressed, onclick },
+        cluster.length > 1 ? cluster.length : icon(kind),
+      );
+    });
+  }
+
+  get #frame() {
+    const { margin, range, layout } = this.#figure;
+    return {
+      left: margin.l,
+      pixels: layout.width - margin.l - margin.r,
+      from: range[0],
+      span: range[1] - range[0],
+    };
+  }
+
+  #pixelAt(x) {
+    const { left, pixels, from, span } = this.#frame;
+    return x >= from && x <= from + span ? left + ((x - from) / span) * pixels : null;
+  }
+
+  #point = (event) => {
+    if (!this.#figure || this.board.dragging) return;
+    const { left, pixels, from, span } = this.#frame;
+    const across = event.clientX - this.#plot.getBoundingClientRect().left - left;
+    this.board.pointAt(
+      event.target.closest(".mark") ? null : from + (across / pixels) * span,
+      this,
+    );
+  };
+
+  #handlers = {
+    onpointermove: this.#point,
+    onclick: this.#point,
+    onpointerdown: (event) => event.pointerType === "mouse" && this.board.startDrag(),
+    onpointerleave: (event) => event.pointerType === "mouse" && this.board.pointAt(null),
+    onblur: () => this.board.pointAt(null),
+    ondblclick: () => this.board.axis.zoomTo(null),
+    onkeydown: (event) => {
+      const { axis, cursor } = this.board;
+      const action = {
+        ArrowLeft: () => (event.shiftKey ? axis.panBy(-0.25) : this.#stepCursor(-1)),
+        ArrowRight: () => (event.shiftKey ? axis.panBy(0.25) : this.#stepCursor(1)),
+        "+": () => axis.zoomBy(0.5, cursor?.x),
+        "=": () => axis.zoomBy(0.5, cursor?.x),
+        "-": () => axis.zoomBy(2, cursor?.x),
+        0: () => axis.zoomTo(null),
+        Escape: () => this.board.pointAt(null),
+      }[event.key];
+      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      action();
+    },
+  };
+
+  #stepCursor(direction) {
+    const inView = ({ curve }) => curve.x.filter((x) => this.#pixelAt(x) !== null);
+    const positions = [...new Set(this.#drawn.flatMap(inView))].sort((a, b) => a - b);
+    const { cursor } = this.board;
+    const first = direction > 0 ? 0 : positions.length - 1;
+    const x = positions[cursor ? nearestIndex(positions, cursor.x) + direction : first];
+    if (x !== undefined) this.board.pointAt(x, this);
+  }
+
+  /** Every chart shows the line; the one that is pointed at also shows the values. */
+  showCursor() {
+    const { cursor, axis } = this.board;
+    const left = cursor && this.#figure ? this.#pixelAt(cursor.x) : null;
+    this.#cursor.style.cssText = left === null ? "" : `display: block; left: ${left}px`;
+    const isPointedAt = left !== null && cursor.chart === this;
+    const reach = isPointedAt && this.#frame.span / 20;
+    render(
+      this.#readout,
+      isPointedAt && readout({ spec: this.spec, drawn: this.#drawn, axis, x: cursor.x, reach }),
+    );
+    if (!isPointedAt) return;
+    const [width, room] = [this.#readout.offsetWidth, this.#plot.clientWidth];
+    this.#readout.style.left = `${Math.max(0, left + 12 + width > room ? left - 12 - width : left + 12)}px`;
+  }
+}
+
+const keyOf = (line) => `${line.source.id} ${line.role} ${line.name}`;

@@ -1,0 +1,63 @@
+// The lines of a reward chart, from /reward.
+
+import { get } from "../api.js";
+import { plural } from "../format.js";
+import { EPISODE_RETURN, REWARD_MEAN } from "./catalogue.js";
+
+const latestRequest = new WeakMap();
+
+/** Both curves come in one reply, so the second line to ask gets the first one's request. */
+function fetchReward(source, { start, end, max_points }, version) {
+  const key = JSON.stringify([start, end, max_points, version]);
+  if (latestRequest.get(source)?.key !== key) {
+    const reply = get(`${source.path}/reward`, { start, end, max_points });
+    reply.catch(() => latestRequest.delete(source));
+    latestRequest.set(source, { key, reply });
+  }
+  return latestRequest.get(source).reply;
+}
+
+/** From each restart to the first point that has a full window behind it. */
+function refillingSpans(segments, restartSteps) {
+  return segments.flatMap(({ step, refilling }) => {
+    const restart = restartSteps.findLast((at) => at < step[0]);
+    if (restart === undefined || !refilling[0]) return [];
+    return [[restart, step[refilling.indexOf(false)] ?? step.at(-1)]];
+  });
+}
+
+function reportedCurve({ reported, estimated }, restartSteps) {
+  const joined = (key) => reported.flatMap((segment) => segment[key]);
+  const note = (count) =>
+    count !== null && `${estimated ? "about " : ""}${plural(count, "episode")}`;
+  return {
+    ...Object.fromEntries(["step", "mean", "min", "max"].map((key) => [key, joined(key)])),
+    notes: joined("episodes").map(note),
+    breaks: reported.map(({ step }) => step.at(-1)),
+    shades: refillingSpans(reported, restartSteps),
+  };
+}
+
+function continuousCurve({ continuous: { step, mean, low, high, episodes } }) {
+  return { step, mean, min: low, max: high, notes: episodes.map((n) => plural(n, "episode")) };
+}
+
+/** `reported` and `continuous`, each null if the run has nothing to draw it from. */
+export function rewardLines(source, restartSteps = []) {
+  const names = [REWARD_MEAN, EPISODE_RETURN].filter((name) => source.series.has(name));
+  const version = [restartSteps.length, ...names.map((name) => source.series.get(name).points)];
+  const line = (role, curveOf, look) => ({
+    source,
+    role,
+    name: names[0],
+    version,
+    load: async (query) => curveOf(await fetchReward(source, query, version), restartSteps),
+    ...look,
+  });
+  return {
+    reported: names.includes(REWARD_MEAN) ? line("reported", reportedCurve) : null,
+    continuous: names.includes(EPISODE_RETURN)
+      ? line("continuous", continuousCurve, { interval: true })
+      : null,
+  };
+}

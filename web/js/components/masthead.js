@@ -1,0 +1,37 @@
+import { h } from "../dom.js";
+import { isDark, toggleTheme } from "../theme.js";
+import { iconButton } from "./icon.js";
+
+const SECTIONS = { runs: "Runs", compare: "Compare", alerts: "Alerts", settings: "Settings" };
+
+/** `dashboard` is the way back to it from another page. */
+export function masthead({ section, unread = 0, worst, dashboard = "" }) {
+  const other = isDark() ? "light" : "dark";
+  const skip = () => document.getElementById("view").focus();
+  const tab = (name, href, ...content) =>
+    h(
+      "a",
+      { href, class: `to-${name}`, "aria-current": section === name ? "page" : null },
+      content,
+    );
+  const count = h("span.count", { class: worst, title: "Not yet acknowledged" }, unread);
+  return h(
+    "div.masthead",
+    h("button.skip", { onclick: skip }, "Skip to content"),
+    h(
+      "a.brand",
+      { href: `${dashboard}#/runs`, "aria-label": "rlvitals" },
+      h("img", { src: "icon.svg", alt: "", width: 24, height: 24 }),
+      h("span", "rlvitals"),
+    ),
+    h(
+      "nav",
+      { "aria-label": "Main" },
+      Object.entries(SECTIONS).map(([name, label]) =>
+        tab(name, `${dashboard}#/${name}`, label, name === "alerts" && unread !== 0 && count),
+      ),
+      tab("api", "docs", "API"),
+    ),
+    iconButton(other, `Switch to the ${other} theme`, toggleTheme),
+  );
+}

@@ -1,0 +1,26 @@
+import { section } from "../../components/section.js";
+import { table } from "../../components/table.js";
+import { h } from "../../dom.js";
+import { bytes, flattened, plain } from "../../format.js";
+
+function card(title, values) {
+  const rows = [...flattened(values)].map(([name, value]) => [name, plain(value)]);
+  return rows.length > 0 && h("div.card", h("h3", title), table(null, rows, "pairs"));
+}
+
+export function configuration({ config }) {
+  const { hyperparameters, versions, memory_limit: memory, ...rest } = config;
+  const listed = (value) => (Array.isArray(value) ? value.map(plain).join(", ") : value);
+  const setup = Object.entries({ ...rest, memory_limit: memory && bytes(memory) })
+    .map(([name, value]) => [name, listed(value)])
+    .filter(([name, value]) => name !== "traits" && value != null && value !== ""); // traits are for the rules
+  const cards = [
+    card("Hyperparameters", hyperparameters),
+    card("Setup", Object.fromEntries(setup)),
+    card("Versions", versions),
+  ];
+  return section(
+    { id: "configuration", title: "Configuration", hint: "Of the latest attempt." },
+    cards.some(Boolean) ? h("div.configuration", cards) : h("p.muted", "None was recorded."),
+  );
+}

@@ -1,0 +1,153 @@
+// The answer, on top: what went wrong first and what to do, or the alert that the link names.
+
+import { alertActions, worstSeverity } from "../../components/alert-actions.js";
+import { codeBlock } from "../../components/clipboard.js";
+import { icon } from "../../components/icon.js";
+import { severityBadge, timeAgo } from "../../components/status.js";
+import { h } from "../../dom.js";
+import { plural, whole } from "../../format.js";
+import { link } from "../../router.js";
+import { evidenceChart, linkToAlert } from "./evidence.js";
+import { savedFiles } from "./exceptions.js";
+
+const MOST_LISTED = 8;
+
+export function diagnosisCard(view) {
+  const { diagnosis, alerts, chosenAlert } = view;
+  const open = alerts.filter(({ state }) => state === "open");
+  const alarms = open.filter(({ severity }) => severity !== "info");
+  const first = diagnosis.active
+    ? diagnosis.chain[0]
+    : alarms.find((a) => a.severity === worstSeverity(alarms));
+  const alert = chosenAlert ?? first;
+  return alert ? troubled(view, alert, open) : calm(view, open);
+}
+
+function links(title, alerts, { current, ordered = false } = {}) {
+  const item = (alert) =>
+    h(
+      "li",
+      { key: alert.id },
+      h(
+        "a",
+        {
+          href: linkToAlert(alert),
+          title: `Step ${whole(alert.step)}`,
+          "aria-current": alert.id === current?.id ? "true" : null,
+        },
+        icon(alert.severity),
+        alert.title,
+      ),
+    );
+  const left = alerts.length - MOST_LISTED;
+  return (
+    alerts.length > 0 &&
+    h(
+      "div.stack.tight",
+      h("h3", title),
+      h(
+        "ol.chain",
+        { class: ordered && "ordered" },
+        alerts.slice(0, MOST_LISTED).map(item),
+        left > 0 && h("li.muted", `${left} more in the timeline`),
+      ),
+    )
+  );
+}
+
+function caveats(run) {
+  const dropped =
+    run.dropped_points > 0 && `The trainer had to give up ${plural(run.dropped_points, "point")}.`;
+  const notes = [dropped, ...run.notes].filter(Boolean);
+  return (
+    notes.length > 0 &&
+    h(
+      "details.caveats.muted",
+      { open: notes.length <= 2 },
+      h("summary", `${plural(notes.length, "note")} on what was measured`),
+      notes.map((note) => h("p.prose", note)),
+    )
+  );
+}
+
+function calm({ run, diagnosis, alerts }, open) {
+  const past = alerts.filter(({ state, severity }) => state === "resolved" && severity !== "info");
+  const endedBadly = ["crashed", "lost"].includes(run.status);
+  const level = endedBadly ? "info" : "ok";
+  const weights =
+    { true: " The weights are finite.", false: " The weights hold NaN or inf." }[
+      diagnosis.weights_finite
+    ] ?? "";
+  const title = endedBadly
+    ? `The trainer ${run.status === "lost" ? "is silent" : "crashed"}`
+    : "No sign of trouble";
+  const found =
+    past.length || open.length ? "No warning is open." : "No rule has found anything wrong.";
+  return h(
+    "section.card.diagnosis.calm",
+    { class: level, "aria-label": "Diagnosis" },
+    icon(level),
+    h(
+      "div.stack",
+      h(
+        "div",
+        h("h2", past.length && !endedBadly ? "No sign of trouble now" : title),
+        h("p.muted", found + weights),
+      ),
+      links("Worth knowing", open),
+      links("Earlier, and since resolved", past.toReversed()),
+      caveats(run),
+    ),
+  );
+}
+
+function troubled(view, alert, open) {
+  const { diagnosis, run, app } = view;
+  const cause = alert.symptom_of ?? alert.id;
+  const isDiagnosis = diagnosis.chain[0]?.id === cause;
+  const chain = isDiagnosis
+    ? diagnosis.chain
+    : view.alerts.filter((a) => a.id === cause || a.symptom_of === cause);
+  const symptoms = alert.symptom_of ? [] : chain.slice(1);
+  const unrelated = open.filter(
+    ({ id }) => id !== alert.id && !chain.some((each) => each.id === id),
+  );
+  const stillOpen = [alert, ...symptoms].filter(({ state }) => state === "open");
+  const severity = worstSeverity(stillOpen);
+  const role = alert.symptom_of ? "A symptom" : symptoms.length ? "What went wrong first" : null;
+  const { fix, stack, recording } = alert.details;
+  const weights = {
+    true: "The weights are still finite.",
+    false: "The weights hold NaN or inf: they are lost, so go back to a checkpoint.",
+  }[diagnosis.weights_finite];
+  return h(
+    "section.card.diagnosis",
+    { class: severity ?? "resolved", "aria-label": "Diagnosis" },
+    h(
+      "div.stack",
+      h(
+        "div.row.muted",
+        severity
+          ? severityBadge(severity)
+          : h("span.badge", `Resolved at step ${whole(alert.resolved_step)}`),
+        h("span", role && `${role} · `, `step ${whole(alert.step)} · `, timeAgo(alert.fired)),
+        view.chosenAlert && h("a.back", { href: link(`runs/${run.id}`) }, "Show the whole run"),
+      ),
+      h("h2", alert.title),
+      h("p.prose", alert.summary),
+      alert.advice && h("div", h("h3", "What to do"), h("p.prose", alert.advice)),
+      typeof fix === "string" && !alert.advice.includes(fix) && codeBlock(fix, "the fix"),
+      isDiagnosis &&
+        weights &&
+        h("p.weights", icon(diagnosis.weights_finite ? "ok" : "critical"), weights),
+      savedFiles(recording),
+      typeof stack === "string" &&
+        h("details", h("summary", "Where the trainer is"), codeBlock(stack, "the stack")),
+      chain.length > 1 && links("In order", chain, { current: alert, ordered: true }),
+      links("Also open", unrelated),
+      caveats(run),
+      alertActions(app, alert, symptoms),
+    ),
+    evidenceChart(view, alert),
+  );
+}

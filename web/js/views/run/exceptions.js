@@ -1,0 +1,72 @@
+import { codeBlock } from "../../components/clipboard.js";
+import { section } from "../../components/section.js";
+import { table } from "../../components/table.js";
+import { h } from "../../dom.js";
+import { plain, whole } from "../../format.js";
+
+/** What the flight recorder kept, as { what: path }. */
+export function savedFiles(recording) {
+  const files = Object.entries(recording ?? {});
+  return (
+    files.length > 0 &&
+    h(
+      "div.saved",
+      h("h3", "Saved on the trainer's disk"),
+      files.map(([what, path]) => h("p", h("span.muted", `${what}: `), h("code", plain(path)))),
+    )
+  );
+}
+
+function facts(exception) {
+  const { count, first_step: first, last_step: last, phase, place, env_index: env } = exception;
+  return [
+    count > 1 ? `From step ${whole(first)} to ${whole(last)}` : `At step ${whole(first)}`,
+    phase !== "unknown" && `phase: ${phase}`,
+    env !== null && `env ${env}`,
+    ...exception.workers.map(
+      (worker) => `worker ${plain(worker?.index)} exited with ${plain(worker?.exit_code)}`,
+    ),
+    { true: "weights finite", false: "weights not finite" }[exception.weights_finite],
+    place,
+  ];
+}
+
+function entry(exception, index) {
+  const { type, message, count, explanation, advice, traceback, actions } = exception;
+  const actionRows = actions.map((each) => [plain(each?.step), h("code", plain(each?.action))]);
+  return h(
+    "details.exception",
+    { key: exception.kind, open: index === 0 },
+    h(
+      "summary",
+      h("strong", type),
+      count > 1 && h("span.badge", `${whole(count)} times`),
+      h("span.exception-message.muted", message),
+    ),
+    h(
+      "div.stack",
+      h("p.muted", facts(exception).filter(Boolean).join(" · ")),
+      explanation && h("p.prose", explanation),
+      advice && h("p.prose", h("strong", "What to do: "), advice),
+      traceback && codeBlock(traceback, "the traceback"),
+      savedFiles(exception.recording),
+      actions.length > 0 &&
+        h(
+          "details",
+          h("summary", "The actions that led up to it"),
+          table(["Trainer's step", "Action"], actionRows),
+        ),
+    ),
+  );
+}
+
+export function exceptionList(exceptions) {
+  const heading = {
+    id: "exceptions",
+    title: "Exceptions",
+    hint: "Grouped by the place that raised them.",
+  };
+  return (
+    exceptions.length > 0 && section(heading, h("div.card.flush.entries", exceptions.map(entry)))
+  );
+}

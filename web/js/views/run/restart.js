@@ -1,0 +1,80 @@
+// One restart: whether the reward really changed, and what else did.
+
+import { iconButton } from "../../components/icon.js";
+import { table } from "../../components/table.js";
+import { h } from "../../dom.js";
+import { capitalised, dateTime, number, plain, whole, words } from "../../format.js";
+import { countParam } from "../../router.js";
+
+const VERDICTS = {
+  continuous: "Nothing was disturbed",
+  real_shift: "The reward really changed",
+  window_artifact: "The jump comes from the refilling window",
+  no_change: "No change in reward",
+  pending: "Too few episodes to tell yet",
+  inconclusive: "The data cannot tell",
+};
+const ENDINGS = {
+  finished: "a clean end",
+  stopped: "a stop",
+  crashed: "a crash",
+  lost: "the trainer went silent",
+};
+
+export const verdictText = ({ verdict }) => VERDICTS[verdict] ?? capitalised(words(verdict));
+
+export function afterText({ previous_end: end, previous_reason: reason }) {
+  return `after ${ENDINGS[end] ?? "an unknown end"}${reason ? ` (${reason})` : ""}`;
+}
+
+function stateTable({ changes, unchanged }) {
+  const shown = (value) => (typeof value === "number" ? number(value, 5) : plain(value));
+  const row = (look) => (state) =>
+    [state.field, shown(state.before), shown(state.after), state.note].map((text, column) =>
+      h("span", { class: column < 3 ? look : "same" }, text),
+    );
+  const rows = [...changes.map(row("changed")), ...unchanged.map(row("same"))];
+  return rows.length > 0 && table(["What changed (in bold)", "Before", "After", ""], rows);
+}
+
+export function restartPanel(view) {
+  const { restarts } = view;
+  const index = restarts.findIndex(({ attempt }) => attempt === countParam("restart"));
+  const restart = restarts[index];
+  if (!restart) return null;
+  const move = (name, label, to) =>
+    iconButton(name, label, () => view.showRestart(to), { disabled: !to });
+  const zoom = () => {
+    const [before, after] = [
+      restarts[index - 1]?.step ?? 0,
+      restarts[index + 1]?.step ?? view.run.step,
+    ];
+    view.axis.zoomToSteps(view.source, [(before + restart.step) / 2, after]);
+  };
+  return h(
+    "section.card.restart",
+    {
+      tabindex: -1,
+      "aria-label": "Restart",
+      onkeydown: ({ key }) => key === "Escape" && view.showRestart(null),
+    },
+    h(
+      "header.row.apart",
+      h("span.muted", `Restart ${index + 1} of ${restarts.length}, at step ${whole(restart.step)}`),
+      h(
+        "div",
+        move("left", "Previous restart", restarts[index - 1]),
+        move("right", "Next restart", restarts[index + 1]),
+        iconButton("close", "Close", () => view.showRestart(null)),
+      ),
+    ),
+    h(
+      "div.stack.tight",
+      h("h2", verdictText(restart)),
+      h("p.prose", restart.summary),
+      h("p.muted", `Restarted ${dateTime(restart.time)}, ${afterText(restart)}.`),
+      h("div", h("button", { onclick: zoom }, "Zoom to it")),
+    ),
+    stateTable(restart),
+  );
+}

@@ -1,0 +1,72 @@
+import { EPISODE_RETURN, REWARD_MEAN } from "../../charts/catalogue.js";
+import { rewardLines } from "../../charts/reward-lines.js";
+import { h } from "../../dom.js";
+import { params, setParams } from "../../router.js";
+import { alertMark, annotations, restartMark } from "./evidence.js";
+
+export function rewardChart(view) {
+  const { source, restarts } = view;
+  const { reported, continuous } = rewardLines(
+    source,
+    restarts.map(({ step }) => step),
+  );
+  if (!reported && !continuous) return null;
+
+  const showEpisodes = Boolean(continuous) && params().episodes === "1";
+  const toggleEpisodes = () => {
+    setParams({ episodes: showEpisodes ? null : 1 });
+    view.draw();
+  };
+  const names = [REWARD_MEAN, EPISODE_RETURN].filter((name) => source.series.has(name));
+  const lines = [
+    showEpisodes && {
+      source,
+      role: "dots",
+      name: EPISODE_RETURN,
+      label: "single episodes",
+      colour: "series-5",
+      dots: true,
+    },
+    continuous && {
+      ...continuous,
+      label: "from episodes, with 95% band",
+      colour: "series-1",
+      width: 2.4,
+    },
+    reported && {
+      ...reported,
+      label: "as reported",
+      colour: continuous ? "series-2" : "series-1",
+      width: continuous ? 1.3 : 2,
+    },
+    ...names.map((name) => ({ source, name, label: name, onlyNonfinite: true })),
+  ];
+  // A restart's own mark tells of the crash before it, and must not be hidden by that alert's.
+  const restartSteps = new Set(restarts.map(({ step }) => step));
+  const alarms = view.alerts.filter(
+    (alert) =>
+      names.includes(alert.series) ||
+      (alert.severity !== "info" && !alert.symptom_of && !restartSteps.has(alert.step)),
+  );
+  return view.board.chart({
+    ...annotations(view, names),
+    key: "reward",
+    title: "Episode reward",
+    size: "large",
+    lines: lines.filter(Boolean),
+    marks: [
+      ...restarts.map((restart) => restartMark(view, restart)),
+      ...alarms.map((alert) => alertMark(view, alert)),
+    ],
+    tools:
+      continuous &&
+      h("button.quiet", { "aria-pressed": showEpisodes, onclick: toggleEpisodes }, "Episodes"),
+    hint:
+      restarts.length > 0 &&
+      "A restart empties the window behind the reported mean, so its next points rest on few episodes. " +
+        (continuous
+          ? "The curve from episodes runs across restarts. "
+          : "Episode counts are estimates. ") +
+        "Open a restart's marker for its verdict.",
+  });
+}

@@ -1,0 +1,98 @@
+import { icon } from "../../components/icon.js";
+import { section } from "../../components/section.js";
+import { h } from "../../dom.js";
+import { capitalised, dateTime, whole } from "../../format.js";
+import { linkWith } from "../../router.js";
+import { linkToAlert } from "./evidence.js";
+import { afterText, verdictText } from "./restart.js";
+
+const [SHOWN_FIRST, SHOWN_LAST] = [8, 16];
+
+function alertEvents(alerts) {
+  const titles = new Map(alerts.map(({ id, title }) => [id, title]));
+  return alerts.map((alert) => {
+    const details = [
+      capitalised(alert.severity),
+      titles.has(alert.symptom_of) && `follows from “${titles.get(alert.symptom_of)}”`,
+      alert.state === "resolved" ? `resolved at step ${whole(alert.resolved_step)}` : "open",
+    ];
+    return {
+      step: alert.step,
+      time: alert.fired,
+      kind: alert.severity,
+      text: h("a", { href: linkToAlert(alert) }, alert.title),
+      detail: details.filter(Boolean).join(" · "),
+    };
+  });
+}
+
+function exceptionEvents(exception, index) {
+  const onclick = (event) => {
+    event.preventDefault();
+    const details = document.querySelectorAll("#exceptions details.exception")[index];
+    details.open = true;
+    details.querySelector("summary").focus();
+    details.scrollIntoView();
+  };
+  return exception.steps.map((step) => ({
+    step,
+    time: step === exception.last_step ? exception.last_time : null,
+    kind: "exception",
+    text: h("a", { href: linkWith({}), onclick }, `${exception.type} raised`),
+    detail: exception.message.split("\n")[0].slice(0, 160),
+  }));
+}
+
+function restartEvent(view, restart) {
+  const onclick = (event) => {
+    event.preventDefault();
+    view.showRestart(restart);
+  };
+  return {
+    step: restart.step,
+    time: restart.time,
+    kind: "restart",
+    text: h(
+      "a",
+      { href: linkWith({ restart: restart.attempt }), onclick },
+      `Restart ${afterText(restart)}`,
+    ),
+    detail: verdictText(restart),
+  };
+}
+
+export function timeline(view) {
+  const { run } = view;
+  const ended = { step: run.step, time: run.last_seen, kind: "end", text: capitalised(run.status) };
+  // The sort is stable, so what happened at one step stays in this order.
+  const events = [
+    { step: 0, time: run.started, kind: "start", text: "Started" },
+    ...alertEvents(view.alerts),
+    ...view.exceptions.flatMap(exceptionEvents),
+    ...view.restarts.map((restart) => restartEvent(view, restart)),
+    ...(run.status === "running" ? [] : [ended]),
+  ].sort((a, b) => a.step - b.step);
+
+  const item = ({ step, time, kind, text, detail }) =>
+    h(
+      "li",
+      h("span.step", whole(step)),
+      icon(kind),
+      h("div", text, detail && h("small", detail)),
+      time && h("time", { datetime: time }, dateTime(time)),
+    );
+  const hidden = view.wholeTimeline ? 0 : events.length - SHOWN_FIRST - SHOWN_LAST;
+  const showAll = () => {
+    view.wholeTimeline = true;
+    view.draw();
+  };
+  const gap = h("li.gap", h("button", { onclick: showAll }, `Show ${whole(hidden)} more`));
+  const items =
+    hidden > 1
+      ? [events.slice(0, SHOWN_FIRST).map(item), gap, events.slice(-SHOWN_LAST).map(item)]
+      : [events.map(item)];
+  return section(
+    { id: "timeline", title: "Timeline", hint: "By run step." },
+    h("ol.card.timeline", items),
+  );
+}

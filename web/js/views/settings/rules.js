@@ -1,0 +1,45 @@
+import { codeBlock } from "../../components/clipboard.js";
+import { section } from "../../components/section.js";
+import { table } from "../../components/table.js";
+import { h } from "../../dom.js";
+import { plain } from "../../format.js";
+
+/** The rule as it stands, to paste into rules.toml and change there. */
+function asToml({ name, enabled, settings }) {
+  const isOwn = "series" in settings;
+  const values = Object.entries({ ...(isOwn && { name }), enabled, ...settings });
+  const lines = values
+    .filter(([, value]) => value !== null)
+    .map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
+  return [isOwn ? "[[thresholds]]" : `[rules.${name}]`, ...lines].join("\n");
+}
+
+function entry(rule) {
+  const rows = Object.entries(rule.settings).map(([name, value]) => [
+    h("code", name),
+    plain(value),
+    rule.explanations[name],
+  ]);
+  return h(
+    "details",
+    { key: rule.name },
+    h(
+      "summary",
+      h("code.rule-name", rule.name),
+      h("span.muted", rule.description),
+      !rule.enabled && h("span.badge", "Off"),
+    ),
+    h(
+      "div.stack",
+      rows.length > 0 && table(["Threshold", "Value", "Meaning"], rows),
+      rule.series.length > 0 && h("p.muted", "Reads ", h("code", rule.series.join(", "))),
+      codeBlock(asToml(rule), "the settings"),
+    ),
+  );
+}
+
+export function ruleList(rules) {
+  const hint =
+    "To tune one or turn it off, edit rules.toml in the server's data folder, and restart the server.";
+  return section({ title: "Rules", hint }, h("div.card.flush.entries", rules.map(entry)));
+}
