@@ -4,13 +4,11 @@ from alembic import context
 
 import rlvitals_server.access.tables
 import rlvitals_server.delivery.tables  # noqa: F401
-from rlvitals_server.db.migrate import VERSION_TABLE
 from rlvitals_server.db.tables import Base
 
 context.configure(
     connection=context.config.attributes["connection"],
     target_metadata=Base.metadata,
-    version_table=VERSION_TABLE,
 )
 with context.begin_transaction():
     context.run_migrations()

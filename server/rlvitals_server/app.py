@@ -1,6 +1,5 @@
 """The FastAPI application."""
 
-import logging
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,84 +7,141 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
+from pydantic import BaseModel
 from sqlalchemy import select
-from sqlalchemy.exc import OperationalError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from rlvitals import __version__
 from rlvitals_server import api
+from rlvitals_server.access.gate import Gate, cookie_name, scope_needed
+from rlvitals_server.access.tokens import Keyring
 from rlvitals_server.api.common import Problem
+from rlvitals_server.db.database import OUTAGES
 from rlvitals_server.delivery import webhooks
 from rlvitals_server.delivery.dispatcher import Dispatcher
 from rlvitals_server.errors import UserError
+from rlvitals_server.ingest.spools import SpoolCollector
 from rlvitals_server.pages import add_pages
 from rlvitals_server.services import Services
 from rlvitals_server.text import storable
 from rlvitals_server.upkeep import Upkeep
 
-log = logging.getLogger(__name__)
-
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"model": Problem, "description": description}
     for status, description in {
         400: "The body cannot be read",
+        401: "A token is needed, or this one is not valid",
+        403: "A foreign Host, a cross-site write, or a token of another scope",
         404: "No such thing",
+        413: "The body is too large",
+        415: "The body's encoding is not understood",
         422: "Bad input; nothing was stored",
         503: "The database does not answer; try again",
     }.items()
 }
+_BODY_PROBLEMS = ("400", "413", "415")
+
+
+class Readiness(BaseModel):
+    status: str
+    version: str
 
 
 def create_app(services: Services) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        jobs = (Upkeep(services).run_until, Dispatcher(services).run_until)
-        workers = [threading.Thread(target=job, args=(stop,), daemon=True) for job in jobs]
+        workers = [
+            threading.Thread(target=kind(services).run_until, args=(stop,), daemon=True)
+            for kind in (Upkeep, Dispatcher, SpoolCollector)
+        ]
         for worker in workers:
             worker.start()
         yield
         stop.set()
         services.outbox_changed.set()
         for worker in workers:
-            worker.join(timeout=5)
+            worker.join(timeout=3)
 
     webhooks.apply_setting(services)
-    app = FastAPI(
+    app = _Application(
         title="rlvitals",
         version=__version__,
         summary="A live training-health monitor for reinforcement learning",
         lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
         # FastAPI's own reference pages load scripts from another host.
         docs_url=None,
         redoc_url=None,
     )
-    app.state.services = services
+    app.state.services, app.state.keyring = services, Keyring(services)
+    app.add_middleware(Gate, services=services, keyring=app.state.keyring)
     for router in api.routers():
         app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)
-
-    @app.get("/healthz", tags=["server"], responses={503: _PROBLEMS[503]})
-    def health() -> dict[str, str]:
-        """Answer 200 when the server and its database are ready."""
-        with services.database.read() as session:
-            session.execute(select(1))
-        return {"status": "ok", "version": __version__}
-
-    for kind in (UserError, RequestValidationError, OperationalError, PoolTimeout):
+    _add_probes(app, services)
+    for kind in (UserError, RequestValidationError, *OUTAGES):
         app.add_exception_handler(kind, _problem)
     add_pages(app)
     return app
 
 
-async def _problem(_: Request, error: Exception) -> JSONResponse:
+def _add_probes(app: FastAPI, services: Services) -> None:
+    def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+        return {status: _PROBLEMS[status] for status in statuses}
+
+    @app.get("/healthz", tags=["server"], responses=problems(403, 503))
+    def get_health() -> Readiness:
+        """Answer 200 when the server and its database are ready."""
+        with services.database.read() as session:
+            session.execute(select(1))
+        return Readiness(status="ok", version=__version__)
+
+    @app.get(
+        "/metrics",
+        tags=["server"],
+        response_class=PlainTextResponse,
+        responses=problems(401, 403, 503),
+    )
+    def get_metrics() -> PlainTextResponse:
+        """Get the state of the server and its live runs, for Prometheus."""
+        from rlvitals_server.metrics import exposition
+
+        return PlainTextResponse(exposition(services), media_type="text/plain; version=0.0.4")
+
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Add what the gate does, which no route declares."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        schema, settings = super().openapi(), self.state.services.settings
+        if settings.public_url:
+            schema["servers"] = [{"url": settings.base_url}]
+        schema["components"]["securitySchemes"] = {
+            "token": {"type": "http", "scheme": "bearer"},
+            "session": {"type": "apiKey", "in": "cookie", "name": cookie_name(settings)},
+        }
+        problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+        for path, operations in schema["paths"].items():
+            for method, operation in operations.items():
+                if scope := scope_needed(method.upper(), path):
+                    anyone: list[Any] = [] if self.state.keyring.required else [{}]
+                    operation["security"] = [{"token": [scope]}, {"session": [scope]}, *anyone]
+                for status, reply in list(operation["responses"].items()):
+                    if method == "get" and status in _BODY_PROBLEMS:
+                        del operation["responses"][status]
+                    elif status >= "400":  # JSON also where success is text or CSV
+                        reply["content"] = problem
+        return schema
+
+
+async def _problem(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, UserError):
         status, detail = error.status, str(error)
     elif isinstance(error, RequestValidationError):
         # Without the input, which may hold a NaN that JSON cannot carry, or a secret.
         fields = [(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
-        status, detail = 422, "; ".join(f"{field}: {message}" for field, message in fields)
+        status, detail = 422, "; ".join(f"{field}: {message}" for field, message in fields[:20])
     else:
-        log.warning("the database failed: %s", getattr(error, "orig", error))
-        status, detail = 503, "the database is unavailable or full"
+        status, detail = 503, request.app.state.services.note_outage(error)
     return JSONResponse({"detail": storable(detail)}, status)

@@ -1,13 +1,35 @@
 """What one server process is made of."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rlvitals_server.db.database import Database
+from rlvitals_server.db.database import Database, complaint
 from rlvitals_server.rules.config import RuleBook, load_rule_book
 from rlvitals_server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# An outage is logged when it begins: at a failure with none in this time before it.
+OUTAGE_GAP_SECONDS = 10.0
+
+
+class Tally:
+    """Totals since the process started, for `/metrics`."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def add(self, name: str, amount: float = 1) -> None:
+        with self._lock:
+            self._totals[name] = self._totals.get(name, 0) + amount
+
+    def totals(self) -> dict[str, float]:
+        with self._lock:
+            return dict(self._totals)
 
 
 @dataclass
@@ -17,8 +39,19 @@ class Services:
     rule_book: RuleBook
     clock: Callable[[], float] = field(default=time.time)
     outbox_changed: threading.Event = field(default_factory=threading.Event)
+    tally: Tally = field(default_factory=Tally)
+    # When the database last failed. Until then, trainers may have called and been turned away.
+    failed_at: float = 0.0
 
     @classmethod
     def open(cls, settings: Settings) -> "Services":
         rule_book = load_rule_book(settings.rules)
-        return cls(settings, Database.open(settings.db), rule_book)
+        return cls(settings, Database.open(settings.db, settings.sqlite_journal), rule_book)
+
+    def note_outage(self, error: Exception) -> str:
+        """Returns what a client is told."""
+        before, self.failed_at = self.failed_at, self.clock()
+        if self.failed_at - before > OUTAGE_GAP_SECONDS:
+            log.warning("the database failed: %s", complaint(error))
+        self.tally.add("database failures")
+        return "the database is unavailable or full"

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import signal
 import socket
 import time
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rlvitals_server import process_record
+from rlvitals_server.access import tokens
 from rlvitals_server.app import create_app
 from rlvitals_server.errors import UserError
 from rlvitals_server.services import Services
@@ -30,14 +32,36 @@ def serve(settings: Settings) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     with closing(_bound_socket(settings)) as listener:
         services = Services.open(settings)
-        app = _Activity(create_app(services))
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
-        )
-        print(f"rlvitals is at {settings.base_url}, on {services.database.url}", flush=True)
-        process_record.write(settings.port)
         with closing(services.database), suppress(KeyboardInterrupt):
-            asyncio.run(_run(server, listener, app, settings))
+            # Uvicorn raises the signal again when it has stopped, which would skip the closing.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with services.database.explaining_failure("write to"):
+                app = _Activity(create_app(services))
+                first_token = tokens.make_first(services)
+            _greet(services, first_token)
+            config = uvicorn.Config(
+                app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5
+            )
+            process_record.write(settings.port)
+            asyncio.run(_run(uvicorn.Server(config), listener, app, settings))
+
+
+def _greet(services: Services, first_token: str | None) -> None:
+    settings = services.settings
+    lines = [f"rlvitals is at {settings.base_url}, on {services.database.label}"]
+    if services.database.ownership:
+        lines.append("SQLite runs as on a network disk: safe, but slower than on a local one.")
+    if first_token:
+        lines += [
+            "Other machines can reach this server, so it needs a token. This one may do "
+            "everything, and is not shown again:",
+            f"    RLVITALS_TOKEN={first_token}",
+        ]
+    elif settings.token:
+        lines.append("It needs the token in RLVITALS_TOKEN, or one made with that.")
+    elif settings.exposed:
+        lines.append("It needs a token. If yours is lost, start it with RLVITALS_TOKEN set.")
+    print("\n".join(lines), flush=True)
 
 
 async def _run(
@@ -57,11 +81,14 @@ async def _run(
 def _bound_socket(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:  # the second for a name that cannot be encoded
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise UserError(
                 f"port {settings.port} is taken. If rlvitals is already running there, use it or "
                 "`rlvitals stop` it; otherwise choose another with --port."
             ) from None
         raise UserError(f"cannot listen on {settings.host}:{settings.port}: {error}") from None
+    # Connections inherit this. Without it, each reply on a reused connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

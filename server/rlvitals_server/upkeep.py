@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 
 from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.exc import SQLAlchemyError
 
+from rlvitals_server import retention
+from rlvitals_server.db.database import OUTAGES
 from rlvitals_server.db.tables import Run
 from rlvitals_server.ingest import judging, placement
 from rlvitals_server.rules.window import Event
@@ -18,20 +20,24 @@ ROUND_SECONDS = 1.0
 # A longer gap between rounds means that this server was asleep or cut off from its database.
 DEAF_SECONDS = 5.0
 IDLE_SECONDS = 5.0
+RETENTION_SECONDS = 3600.0
+# What one round may spend on retention.
+AGEING_SECONDS = 0.1
 
 
 class Upkeep:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._listening_since = self._last_round = services.clock()
-        self._shrunk_at = 0.0
+        self._shrunk_at = self._swept_at = 0.0
+        self._ageing: list[int] = []
 
     def run_until(self, stop: threading.Event) -> None:
         while not stop.wait(ROUND_SECONDS):
             try:
                 self.round()
-            except SQLAlchemyError as error:
-                log.warning("the database does not answer: %s", getattr(error, "orig", error))
+            except OUTAGES as error:
+                self._services.note_outage(error)
             except Exception:
                 log.exception("upkeep failed")
 
@@ -42,9 +48,9 @@ class Upkeep:
         if now - self._last_round > DEAF_SECONDS:
             self._listening_since = now
         # Silence only counts while this server could have heard.
-        if now - self._listening_since >= patience:
+        if now - max(self._listening_since, self._services.failed_at) >= patience:
             self._mark_lost(now, patience)
-        compacted = self._compact_idle(now)
+        compacted = self._compact_idle(now) | self._apply_retention(now)
         if compacted or (newest and self._shrunk_at - IDLE_SECONDS < newest < now - IDLE_SECONDS):
             self._services.database.shrink()
             self._shrunk_at = now
@@ -78,3 +84,17 @@ class Upkeep:
                 if run := placement.lock_run(session, run_id):
                     writing.compact(session, run)
         return bool(idle)
+
+    def _apply_retention(self, now: float) -> bool:
+        days = self._services.settings.retention_days or 1.0
+        period = min(RETENTION_SECONDS, days * retention.DAY / 10)
+        if not self._ageing and now - self._swept_at > period:
+            retention.forget_old_deliveries(self._services)
+            self._ageing, self._swept_at = retention.old_runs(self._services), now
+        freed, deadline = 0, time.monotonic() + AGEING_SECONDS
+        while self._ageing and time.monotonic() < deadline:
+            leaves = retention.age(self._services, self._ageing[-1])
+            if leaves < retention.LEAVES_AT_ONCE:
+                self._ageing.pop()
+            freed += leaves
+        return freed > 0

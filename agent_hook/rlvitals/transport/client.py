@@ -1,7 +1,6 @@
 """The one HTTP call that a trainer makes."""
 
 import http.client
-import ipaddress
 import json
 import time
 import urllib.error
@@ -9,9 +8,10 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
-from rlvitals import wire
+from rlvitals import settings, wire
 
-TIMEOUT_SECONDS = 30
+# Less than the silence after which a run is lost, so one dead server of several raises no alarm.
+TIMEOUT_SECONDS = 15
 
 
 class Unavailable(Exception):
@@ -27,11 +27,7 @@ class Refused(Exception):
 
 
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return settings.is_loopback(urlsplit(url).hostname or "")
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -60,6 +56,8 @@ class Client:
 
     def ingest(self, records: list[bytes]) -> list[dict[str, Any]]:
         """Send records. The result has one receipt for each attempt in them."""
+        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
+            raise Unavailable("the token has characters that no token has", 401)
         request = urllib.request.Request(
             f"{self.url}/api/v1/ingest",
             data=b"".join(records),

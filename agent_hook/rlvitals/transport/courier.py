@@ -16,13 +16,14 @@ from rlvitals import settings
 from rlvitals.guest import harmless, report_fault, say
 from rlvitals.transport import local_server
 from rlvitals.transport.client import Client, Refused, Unavailable
-from rlvitals.transport.sending import Receipts, send_abandoned, send_parcel
+from rlvitals.transport.sending import Receipts, Target, send_abandoned, send_parcel
 from rlvitals.transport.spool import Spool
 
 WRITE_SECONDS = 0.4
 HEARTBEAT_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 3.0
 EXIT_SECONDS = 5.0
+INHERIT_SECONDS = 120.0
 # The server asks a newcomer to wait while it finds out whether the run's last trainer lives.
 _WAIT_STATUS = 409
 
@@ -54,7 +55,7 @@ class Courier:
         self._progress = threading.Condition()
         self._failures = 0
         self._complained = False
-        self._inherited_sent = False
+        self._inherit_at = 0.0
         self._closed = False
         for work in (self._keep_writing, self._keep_sending):
             threading.Thread(target=work, name="rlvitals", daemon=True).start()
@@ -95,6 +96,7 @@ class Courier:
         while not self._closed:
             time.sleep(WRITE_SECONDS)
             self.write()
+            self._spool.show_life()
 
     def _keep_sending(self) -> None:
         pause = 0.0
@@ -122,11 +124,10 @@ class Courier:
     def _send(self) -> None:
         if self._spool.empty and not self._writing:
             return
-        if not self._inherited_sent:
+        if time.monotonic() >= self._inherit_at:
             # First, so that a killed predecessor's last steps come before ours.
-            mine = (self._configured_url, self._client.url)
-            send_abandoned(self._spool.folder.parent, self._client, lambda url: url in mine)
-            self._inherited_sent = True
+            send_abandoned(self._spool.folder.parent, self._target_for, wait=not self._inherit_at)
+            self._inherit_at = time.monotonic() + INHERIT_SECONDS
         heard: set[str] = set()
         while (receipts := send_parcel(self._spool, self._client, self._deliver)) is not None:
             heard.update(receipt["attempt"] for receipt in receipts)
@@ -141,6 +142,10 @@ class Courier:
                 self._deliver(self._client.ingest(heartbeats))
             except Refused as refusal:
                 raise Unavailable(str(refusal)) from None
+
+    def _target_for(self, url: str | None) -> Target | None:
+        mine = url == self._configured_url or (url or settings.local_url()) == self._client.url
+        return self._client if mine else None
 
     def _deliver(self, receipts: Receipts) -> None:
         self._failures = 0
@@ -180,9 +185,15 @@ class Courier:
             source.end_with_process(signal_name)
 
     def close(self, deadline: float) -> None:
-        self.flush(deadline - time.monotonic(), patient=False)
+        all_sent = self.flush(deadline - time.monotonic(), patient=False)
         self._closed = True
-        self._spool.close()
+        if lost := self._spool.close():
+            say(f"{lost:,} points are lost: neither the disk nor a server would take them")
+        elif not (all_sent or self._complained):
+            say(
+                f"data that {self._client.url} has not taken is in {self._spool.folder.parent}. "
+                "The next trainer or local server sends it, or `rlvitals sync`."
+            )
 
 
 _couriers: dict[tuple[object, ...], Courier] = {}

@@ -15,9 +15,25 @@ from rlvitals.transport.locks import FileLock
 
 IDLE_EXIT_SECONDS = 24 * 3600
 START_SECONDS = 60
-_SERVER_MODULES = ("rlvitals_server", "fastapi", "uvicorn", "sqlalchemy", "alembic", "typer")
+RIVAL_SECONDS = 3
+_SERVER_MODULES = (
+    *("rlvitals_server", "fastapi", "uvicorn", "sqlalchemy", "alembic"),
+    *("typer", "pydantic_settings", "psutil"),
+)
 # Dropping a Popen whose process still runs raises a ResourceWarning.
 _started: list["subprocess.Popen[bytes]"] = []
+
+
+def _environment(home: Path) -> dict[str, str]:
+    """The server runs in `home`, so that it imports none of the user's files by accident."""
+    environment = {**os.environ, "RLVITALS_HOME": str(home)}
+    if rules := environment.get("RLVITALS_RULES"):
+        environment["RLVITALS_RULES"] = str(Path(rules).absolute())
+    if paths := environment.get("PYTHONPATH"):
+        absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep) if path)
+        environment["PYTHONPATH"] = os.pathsep.join(absolute)
+    environment.setdefault("RLVITALS_IDLE_EXIT", str(IDLE_EXIT_SECONDS))
+    return environment
 
 
 def ensure(client: Client, home: Path) -> str | None:
@@ -26,7 +42,7 @@ def ensure(client: Client, home: Path) -> str | None:
         return None
     if settings.under_job_scheduler():
         return "none is started under a job scheduler"
-    if missing := [name for name in _SERVER_MODULES if not importlib.util.find_spec(name)]:
+    if missing := [name for name in _SERVER_MODULES if not _is_installed(name)]:
         return f"none can be started without {missing[0]}"
     lock = FileLock(home / "server-start.lock")
     deadline = time.monotonic() + START_SECONDS
@@ -41,6 +57,13 @@ def ensure(client: Client, home: Path) -> str | None:
         lock.release()
 
 
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
 def _start(client: Client, home: Path, deadline: float) -> str | None:
     # Detached, so that Ctrl-C and a closed terminal end the trainer alone.
     detached: dict[str, Any] = {"start_new_session": True}
@@ -48,7 +71,6 @@ def _start(client: Client, home: Path, deadline: float) -> str | None:
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         detached = {"creationflags": flags}
     options = ["--host", "127.0.0.1", "--port", str(settings.local_port())]
-    options += ["--idle-exit", str(IDLE_EXIT_SECONDS)]
     log_path = home / "server.log"
     with log_path.open("ab") as log:
         process = subprocess.Popen(
@@ -57,20 +79,22 @@ def _start(client: Client, home: Path, deadline: float) -> str | None:
             stdout=log,
             stderr=log,
             cwd=home,
-            env={**os.environ, "RLVITALS_HOME": str(home)},
+            env=_environment(home),
             **detached,
         )
     _started.append(process)
+    # Said now, for a short training may be over before the server answers.
+    port = (
+        "" if settings.local_port() == settings.DEFAULT_PORT else f" --port {settings.local_port()}"
+    )
+    say(
+        f"started a server at {client.url}. It outlives this training and exits when long "
+        f"unused; `rlvitals stop{port}` stops it sooner."
+    )
     while time.monotonic() < deadline:
-        exited = process.poll() is not None
         if client.answers():
-            if not exited:
-                say(
-                    f"started a server at {client.url}. It outlives this training and exits "
-                    "after a day without use; `rlvitals stop` stops it sooner."
-                )
             return None
-        if exited:
-            break
+        if process.poll() is not None:  # perhaps because another one, not yet ready, has the port
+            deadline = min(deadline, time.monotonic() + RIVAL_SECONDS)
         time.sleep(0.1)
     return f"the one that was started did not come up; see {log_path}"

@@ -3,11 +3,13 @@
 Each trainer process has one folder, which it keeps locked: `target.json` names the server, and
 numbered `.rlv` files hold records in order. A file is deleted once all of it has been sent.
 Nothing marks how far a file was sent, because sending a batch twice does no harm.
+Locks may not reach other machines that share the disk, so `alive` has the trainer's host and time.
 """
 
 import contextlib
 import json
 import os
+import platform
 import secrets
 import threading
 import time
@@ -16,12 +18,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlvitals import wire
+from rlvitals import settings, wire
 from rlvitals.guest import say_once
+from rlvitals.transport import damage
 from rlvitals.transport.locks import FileLock
 
 SEGMENT_BYTES = 2**20
 MEMORY_LIMIT = 64 * 2**20
+# Where a lock cannot tell, a trainer counts as alive this long after its last sign of life.
+ALIVE_SECONDS = 60.0
 
 
 @dataclass(eq=False)
@@ -31,6 +36,7 @@ class _Segment:
     sent: int = 0
     thinned: bool = False
     memory: bytearray = field(default_factory=bytearray)
+    reserved: Path | None = None  # its place in the order, should the disk take it after all
 
     def unsent(self) -> bytes:
         if self.path is None:
@@ -59,28 +65,56 @@ class Spool:
         self._file_lock = FileLock(folder / "lock")
         self._on_disk = False
         self._files_made = 0
+        self._segment_bytes = min(SEGMENT_BYTES, limit // 4)
+        self._life_shown = 0.0
 
     @classmethod
     def create(cls, root: Path, url: str | None, limit: int) -> "Spool":
         return cls(root / f"{time.time_ns():020d}-{secrets.token_hex(4)}", url, limit)
 
     @classmethod
-    def abandoned(cls, root: Path) -> Iterator["Spool"]:
+    def abandoned(cls, root: Path, names: str = "*") -> Iterator["Spool"]:
         """The spools of processes that have gone, oldest first. Each is locked until closed."""
-        for target in sorted(root.glob("*/target.json")):
+        for target in sorted(root.glob(f"{names}/target.json")):
             spool = cls(target.parent, None, 0)
             try:
-                if not spool._file_lock.acquire():
+                if not spool._take_over():
                     continue
                 spool._on_disk = True
-                with contextlib.suppress(ValueError, KeyError, TypeError):  # torn by a kill
-                    spool.url = json.loads(target.read_bytes())["url"]
+                described = target.read_bytes()
+                with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):  # torn
+                    url = json.loads(described)["url"]
+                    spool.url = url and settings.configured_url(url)
                 for path in sorted(spool.folder.glob("*.rlv")):
                     spool._segments.append(_Segment(path, path.stat().st_size))
-            except OSError:  # just sent by someone else, or on a disk without locks
+            except OSError:  # just sent by someone else
                 spool._file_lock.release()
                 continue
             yield spool
+
+    def _take_over(self) -> bool:
+        try:
+            if not self._file_lock.acquire():
+                return False
+            locked = True
+        except OSError:  # a disk without locks, or a read-only one
+            locked = False
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            sign = json.loads((self.folder / "alive").read_bytes())
+            lock_tells = locked and sign["host"] == platform.node()
+            if not lock_tells and abs(time.time() - sign["time"]) < ALIVE_SECONDS:
+                self._file_lock.release()
+                return False
+        return True
+
+    def show_life(self) -> None:
+        with self._guard, contextlib.suppress(OSError):
+            if self._on_disk and abs(time.time() - self._life_shown) > ALIVE_SECONDS / 6:
+                self._life_shown = time.time()
+                draft = self.folder / "alive.tmp"
+                sign = {"host": platform.node(), "time": self._life_shown}
+                draft.write_text(json.dumps(sign), encoding="utf-8")
+                draft.replace(self.folder / "alive")
 
     @property
     def empty(self) -> bool:
@@ -113,11 +147,10 @@ class Spool:
 
     def _write(self, record: bytes) -> None:
         last = self._segments[-1] if self._segments else None
-        if last is None or last.path is None or last.thinned or last.size >= SEGMENT_BYTES:
+        if last is None or last.path is None or last.thinned or last.size >= self._segment_bytes:
             self._claim_folder()
             self._make_room(in_memory=False, limit=self._limit)
-            self._files_made += 1
-            last = _Segment(self.folder / f"{self._files_made:09d}.rlv")
+            last = _Segment(self._next_file())
         assert last.path is not None
         try:
             with last.path.open("ab") as file:
@@ -132,19 +165,24 @@ class Spool:
 
     def _remember(self, record: bytes) -> None:
         last = self._segments[-1] if self._segments else None
-        if last is None or last.path or last.thinned or last.size >= SEGMENT_BYTES:
+        if last is None or last.path or last.thinned or last.size >= self._segment_bytes:
             self._make_room(in_memory=True, limit=min(self._limit, MEMORY_LIMIT))
-            last = _Segment(None)
+            last = _Segment(None, reserved=self._next_file())
             self._segments.append(last)
         last.memory += record
         last.size += len(record)
+
+    def _next_file(self) -> Path:
+        self._files_made += 1
+        return self.folder / f"{self._files_made:09d}.rlv"
 
     def _claim_folder(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         if not self._on_disk:
             with contextlib.suppress(OSError):  # some network disks have no locks
                 self._file_lock.acquire()
-            self._on_disk = True
+            self._on_disk, self._life_shown = True, 0.0
+            self.show_life()
         target = self.folder / "target.json"
         if not target.exists() or not target.stat().st_size:
             target.write_text(json.dumps({"url": self.url}), encoding="utf-8")
@@ -152,7 +190,7 @@ class Spool:
     def _make_room(self, in_memory: bool, limit: int) -> None:
         """Give up the oldest points, since the newest lead up to the crash. Events stay."""
         segments = [s for s in self._segments if (s.path is None) == in_memory]
-        excess = sum(segment.size for segment in segments) + SEGMENT_BYTES - limit
+        excess = sum(segment.size for segment in segments) + self._segment_bytes - limit
         for segment in segments:
             if excess <= 0:
                 return
@@ -171,10 +209,9 @@ class Spool:
             for segment in self._segments:
                 if segment.sent < segment.size:
                     try:
-                        records, _ = wire.salvage(segment.unsent())
+                        records, damaged = damage.recover(segment.unsent())
                     except FileNotFoundError:
-                        records = []
-                    damaged = segment.size - segment.sent - sum(map(len, records))
+                        records, damaged = [], segment.size - segment.sent
                     return Parcel(records, damaged, segment, segment.size, segment.thinned)
             return None
 
@@ -198,20 +235,38 @@ class Spool:
                 file.write(record)
         return path
 
-    def close(self) -> None:
-        """Remove the folder if all was sent, and otherwise leave it to the next sender."""
-        with self._guard, contextlib.suppress(OSError):
+    def close(self) -> int:
+        """Remove the folder if all was sent, and otherwise leave it to the next sender.
+
+        Returns the number of points that were only in memory, and so are lost.
+        """
+        with self._guard:
             self._delete_sent(keep=0)
-            finished = self._on_disk and not self._segments
-            self._on_disk = False
-            try:
+            lost = sum(self._save(segment) for segment in self._segments if not segment.path)
+            finished, self._on_disk = self._on_disk and not self._segments, False
+            with contextlib.suppress(OSError):
+                (self.folder / "alive").unlink(missing_ok=True)
                 if finished:
                     (self.folder / "target.json").unlink()
-            finally:
-                self._file_lock.release()
+            self._file_lock.release()
             if finished:
-                self._file_lock.path.unlink()
-                self.folder.rmdir()
+                with contextlib.suppress(OSError):
+                    for leftover in (self._file_lock.path, *self.folder.glob("*.tmp")):
+                        leftover.unlink(missing_ok=True)
+                    self.folder.rmdir()
+            return lost
+
+    def _save(self, segment: _Segment) -> int:
+        """One more try at the disk. Returns the points lost."""
+        unsent = segment.unsent()
+        try:
+            if unsent and segment.reserved:
+                self._claim_folder()
+                segment.reserved.write_bytes(unsent)
+        except OSError:
+            batches = map(wire.decode, wire.split(unsent))
+            return sum(without_points(batch).header["dropped"] for batch in batches)
+        return 0
 
 
 def without_points(batch: wire.Batch) -> wire.Batch:
@@ -221,7 +276,7 @@ def without_points(batch: wire.Batch) -> wire.Batch:
 
 def _thin(segment: _Segment) -> None:
     kept: list[wire.Batch] = []
-    for record in wire.salvage(segment.unsent())[0]:
+    for record in damage.recover(segment.unsent())[0]:
         batch = without_points(wire.decode(record))
         earlier = kept[-1].header if kept else {}
         if earlier.get("attempt") == batch.header["attempt"] and not earlier.get("events"):

@@ -10,10 +10,9 @@ import threading
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, exists, select, update
-from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, aliased
 
-from rlvitals_server.db.database import complaint
+from rlvitals_server.db.database import OUTAGES
 from rlvitals_server.db.tables import Run
 from rlvitals_server.delivery import formats, message, sender
 from rlvitals_server.delivery.guard import Guard
@@ -76,8 +75,8 @@ class Dispatcher:
             try:
                 self._renew_leases()
                 self._start_workers(stop)
-            except SQLAlchemyError:
-                pass  # the upkeep reports a database that is down
+            except OUTAGES as error:
+                self._services.note_outage(error)
             except Exception:
                 log.exception("the webhook dispatcher failed")
             self._services.outbox_changed.wait(POLL_SECONDS)
@@ -108,8 +107,8 @@ class Dispatcher:
         try:
             while not stop.is_set() and self._send_next(webhook_id):
                 pass
-        except SQLAlchemyError as error:
-            log.warning("webhook %d waits for the database: %s", webhook_id, complaint(error))
+        except OUTAGES as error:
+            self._services.note_outage(error)
         except Exception:
             log.exception("sending to webhook %d failed", webhook_id)
 
@@ -129,6 +128,8 @@ class Dispatcher:
         self._leases[webhook_id] = self._services.clock()
         try:
             outcome = sender.send(job.post, self._guard, self._services.clock())
+            self._services.tally.add("webhook attempts")
+            self._services.tally.add("webhook failures", bool(outcome.error))
             with self._services.database.write() as session:
                 webhook = _lock_webhook(session, webhook_id)
                 self._leases.pop(webhook_id)

@@ -85,7 +85,8 @@ def _bytes(payload: Json) -> bytes:
 def _fit(text: str, limit: int, escape: Callable[[str], str] = str) -> str:
     """Escape and cut to `limit` bytes of JSON, which no service counts as more characters."""
     pieces = [escape(character) for character in text[: limit + 1]]
-    sizes = [len(json.dumps(piece, ensure_ascii=False).encode()) - 2 for piece in pieces]
+    size_of = {p: len(json.dumps(p, ensure_ascii=False).encode()) - 2 for p in set(pieces)}
+    sizes = [size_of[piece] for piece in pieces]
     total = sum(sizes)
     if total <= limit:
         return "".join(pieces)
@@ -104,7 +105,7 @@ def _generic(message: Message) -> Json:
         for alert in message.alerts
     ]
     data = {
-        "run": message.run,
+        "run": {**message.run, "verdict": _fit(message.run.get("verdict", ""), 2000)},
         "alerts": alerts,
         "omitted": message.omitted,
         "late": message.late_by is not None,

@@ -65,7 +65,7 @@ def _exchange(post: Post, guard: Guard, now: float) -> Outcome:
         connection.sock = _connect(host, connection.port, guard)
         # A socket's timeout is for each read, so a receiver could trickle its reply for ever.
         with connection.sock.dup() as handle:
-            deadline = threading.Timer(REPLY_SECONDS + 1, _hang_up, [handle])
+            deadline = threading.Timer(REPLY_SECONDS * 1.1, _hang_up, [handle])
             deadline.daemon = True
             deadline.start()
             try:

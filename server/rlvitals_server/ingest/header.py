@@ -57,8 +57,8 @@ class _Open(BaseModel):
 class _Config(_Open):
     algorithm: str | None = None
     env: str | None = None
-    total_steps: Annotated[int, Field(le=wire.MAX_STEP)] | None = None
-    memory_limit: int | None = None
+    total_steps: Annotated[int, Field(ge=-wire.MAX_STEP, le=wire.MAX_STEP)] | None = None
+    memory_limit: Annotated[int, Field(ge=0, le=2**64)] | None = None
     hyperparameters: dict[str, Any] = {}
     versions: dict[str, str] = {}
 

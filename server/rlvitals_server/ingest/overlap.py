@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 
 from rlvitals import wire
 from rlvitals_server.alerts import store as alert_store
-from rlvitals_server.db.tables import Alert, Attempt, Crash, Event, Run
+from rlvitals_server.db.tables import Alert, Attempt, Chunk, Crash, Event, Run, Series
+from rlvitals_server.errors import UserError
 from rlvitals_server.ingest.placement import new_run
 from rlvitals_server.series import writing
 
@@ -19,6 +20,9 @@ def lift_successors(
 ) -> list[wire.Block]:
     """Give all after `attempt` to `target`, `shift` steps on. The caller stores the points."""
     boundary = attempt.last_step
+    aged = select(Chunk.number).join(Series).where(Series.run_id == run.id, Chunk.level == 0)
+    if session.execute(aged.where(Chunk.last_step > boundary, Chunk.data.is_(None))).first():
+        raise UserError("attempt: too late, for the points after it have aged into summaries")
     for table in (Event, Crash):
         moved = update(table).where(table.run_id == run.id, table.step > boundary)
         session.execute(moved.values(run_id=target.id, step=table.step + shift))

@@ -1,5 +1,6 @@
 """Store one request. Each attempt's batches, alerts and webhooks commit together."""
 
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,15 +33,21 @@ class Receipt:
 
 
 def ingest(services: Services, body: bytes, sender_clock: float | None) -> list[Receipt]:
-    now = services.clock()
+    now, began = services.clock(), time.perf_counter()
     skew = 0.0 if sender_clock is None else now - sender_clock
+    skew = skew if abs(skew) > SKEW_SECONDS else 0.0
     by_attempt: dict[str, list[CheckedBatch]] = {}
+    points = 0
     for batch in parse(body):
+        points += sum(block.points for block in batch.blocks)
         by_attempt.setdefault(batch.header.attempt.id, []).append(batch)
     receipts = []
     for batches in by_attempt.values():
         with services.database.write() as session, session.no_autoflush:
             receipts.append(_Intake(session, services, batches, skew, now).store())
+    services.tally.add("ingest requests")
+    services.tally.add("ingest points", points)
+    services.tally.add("ingest seconds", time.perf_counter() - began)
     return receipts
 
 
@@ -94,6 +101,13 @@ class _Intake:
             return self.attempt.status in ("running", "lost")
         if seq < self.attempt.next_seq:
             return False
+        # A full spool merges batches and counts their points. Any other gap is damage.
+        if seq > self.attempt.next_seq and not (batch.header.dropped or self.history):
+            text = (
+                f"{seq - self.attempt.next_seq:,} of the trainer's batches after run step "
+                f"{self.attempt.last_step:,} never arrived, so points are missing there."
+            )
+            self.events.append(Event("note", self.attempt.last_step, {"text": text}, self.now))
         self.attempt.next_seq = seq + 1
         return True
 
@@ -132,7 +146,7 @@ class _Intake:
         run.status, run.step = attempt.status, attempt.last_step
         run.last_seen, run.last_heard = max(run.last_seen, attempt.last_seen), self.now
         overview.update(run, attempt, series)
-        if not (series or self.events or revived):
+        if not (series or self.events or revived or any(b.header.dropped for b in self.batches)):
             return []
         run.revision += 1
         changes = judging.judge(
@@ -183,7 +197,8 @@ class _Intake:
         attempt = self.attempt
         attempt.last_seen = max(attempt.last_seen, self.produced)
         for batch in self.batches:
-            self.run.dropped_points += batch.header.dropped
+            dropped = self.run.dropped_points + batch.header.dropped
+            self.run.dropped_points = min(dropped, wire.MAX_STEP)
             counters = [event.step for event in batch.header.events if event.step is not None]
             counters += [int(block.steps[0]) for block in batch.blocks]
             if attempt.start_counter is None and counters:
@@ -191,7 +206,7 @@ class _Intake:
             offset, before = attempt.first_step - (attempt.start_counter or 0), attempt.last_step
             for block in batch.blocks:
                 block.steps = np.maximum(block.steps + offset, attempt.first_step)
-                if abs(self.skew) > SKEW_SECONDS and signals.WALL_TIME in block.columns:
+                if self.skew and signals.WALL_TIME in block.columns:
                     block.columns[signals.WALL_TIME] = block.columns[signals.WALL_TIME] + self.skew
                 self._advance(block.steps)
                 self.blocks.append(block)

@@ -1,0 +1,34 @@
+"""Say no to a request before any route sees it."""
+
+import asyncio
+import contextlib
+import json
+
+from starlette.types import Receive, Send
+
+from rlvitals_server.text import storable
+
+LINGER_SECONDS = 2.0
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str, unread: bool = True) -> None:
+        self.status, self.detail, self.unread = status, detail, unread
+
+    async def answer(self, receive: Receive, send: Send) -> None:
+        body = json.dumps({"detail": storable(self.detail)}).encode()
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        if self.status == 401:
+            headers.append((b"www-authenticate", b"Bearer"))
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": body, "more_body": True})
+        # Hanging up on a client that is still sending would reset it before it reads the reason.
+        if self.unread:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(_discard(receive), LINGER_SECONDS)
+        await send({"type": "http.response.body", "body": b""})
+
+
+async def _discard(receive: Receive) -> None:
+    while (await receive()).get("more_body"):
+        pass

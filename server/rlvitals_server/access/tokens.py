@@ -1,0 +1,104 @@
+"""Make tokens and sessions, and tell what one allows.
+
+A token is 256 random bits, so a fast hash protects it as well as a slow one would.
+"""
+
+import hashlib
+import hmac
+import secrets
+from typing import Literal
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from rlvitals_server.access.tables import SignIn, Token
+from rlvitals_server.db.database import lock_name
+from rlvitals_server.services import Services
+
+Scope = Literal["ingest", "read", "admin"]
+
+SESSION_SECONDS = 30 * 86_400
+# How long another server on the same database may go on trusting what was revoked.
+TRUST_SECONDS = 2.0
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def make(session: Session, name: str, scope: Scope, now: float) -> tuple[Token, str]:
+    secret = f"rlv_{secrets.token_hex(32)}"
+    token = Token(digest=_digest(secret), name=name, scope=scope, created=now)
+    session.add(token)
+    session.flush()
+    return token, secret
+
+
+def make_first(services: Services) -> str | None:
+    """An admin token, if the server needs tokens and nobody could hold one."""
+    if services.settings.token or not services.settings.exposed:
+        return None
+    with services.database.write() as session:
+        lock_name(session, "first token")
+        if session.scalar(select(Token.id).where(Token.scope == "admin").limit(1)):
+            return None
+        return make(session, "first", "admin", services.clock())[1]
+
+
+class Keyring:
+    """A credential is ("token", secret) or ("cookie", secret)."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, configured = services, services.settings.token
+        self._configured = configured and _digest(configured.get_secret_value())
+        self.required = services.settings.exposed or bool(configured)
+        self._trusted: dict[tuple[str, str], tuple[str, float]] = {}
+
+    def recall(self, kind: str, secret: str) -> str | None:
+        """The scope, if it is known without the database."""
+        digest = _digest(secret)
+        if kind == "token" and self._configured and hmac.compare_digest(digest, self._configured):
+            return "admin"
+        scope, until = self._trusted.get((kind, digest), (None, 0.0))
+        return scope if self._services.clock() < until else None
+
+    def look_up(self, kind: str, secret: str) -> str | None:
+        now, trusted = self._services.clock(), self._trusted
+        with self._services.database.read() as session:
+            if kind == "token":
+                scope = session.scalar(select(Token.scope).where(Token.digest == _digest(secret)))
+            else:
+                scope = self._scope_of_cookie(session, secret, now)
+        if scope:
+            trusted[kind, _digest(secret)] = (scope, now + TRUST_SECONDS)
+        return scope
+
+    def forget(self) -> None:
+        """Call after a revocation has committed."""
+        self._trusted = {}
+
+    def _scope_of_cookie(self, session: Session, cookie: str, now: float) -> str | None:
+        found = session.get(SignIn, _digest(cookie))
+        if found is None or found.expires < now:
+            return None
+        if found.token_id is None:
+            return "admin" if found.seal == _digest(f"{cookie} {self._configured}") else None
+        return session.scalar(select(Token.scope).where(Token.id == found.token_id))
+
+    def sign_in(self, secret: str) -> str:
+        """The cookie for a valid token. It is not the token, and dies with it."""
+        cookie, now = secrets.token_urlsafe(32), self._services.clock()
+        with self._services.database.write() as session:
+            session.execute(delete(SignIn).where(SignIn.expires < now))
+            token_id = session.scalar(select(Token.id).where(Token.digest == _digest(secret)))
+            seal = _digest(f"{cookie} {_digest(secret)}")
+            expires = now + SESSION_SECONDS
+            session.add(
+                SignIn(digest=_digest(cookie), token_id=token_id, seal=seal, expires=expires)
+            )
+        return cookie
+
+    def sign_out(self, cookie: str) -> None:
+        with self._services.database.write() as session:
+            session.execute(delete(SignIn).where(SignIn.digest == _digest(cookie)))
+        self.forget()

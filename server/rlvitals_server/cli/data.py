@@ -1,0 +1,121 @@
+"""Move data: spools to a server, and a database to and from a backup."""
+
+import contextlib
+import glob
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rlvitals_server.cli.output import plain
+from rlvitals_server.errors import UserError
+
+if TYPE_CHECKING:
+    from rlvitals.transport.client import Client
+    from rlvitals.transport.spool import Spool
+
+app = typer.Typer()
+
+Db = Annotated[str | None, typer.Option(help="By default the one that `rlvitals serve` uses.")]
+
+# The server has a newcomer wait a few seconds if its run was heard from just now.
+CONFLICT_SECONDS = 15.0
+
+
+@app.command()
+def sync(
+    folder: Annotated[
+        Path | None, typer.Argument(help="A data folder or its spool. By default this machine's.")
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(help="By default RLVITALS_URL, or else the server that each was meant for."),
+    ] = None,
+) -> None:
+    """Send the data that trainers have left in the spool."""
+    from rlvitals import settings
+    from rlvitals.transport.client import Client, Unavailable
+    from rlvitals.transport.sending import turn_to_send
+    from rlvitals.transport.spool import Spool
+
+    try:
+        chosen, local = settings.configured_url(url), settings.local_url()
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    root, only = _spool_root(folder) if folder else (settings.home() / "spool", "*")
+    pages: dict[str, str] = {}
+    problems: dict[str, str] = {}
+    with turn_to_send(root, wait=True):
+        in_use = len(list(root.glob(f"{only}/target.json")))
+        for spool in Spool.abandoned(root, only):
+            in_use -= 1
+            target = chosen or spool.url or local
+            with contextlib.closing(spool):
+                try:
+                    if target not in problems:  # or later attempts would overtake earlier ones
+                        _send(spool, Client(target, settings.token()), pages)
+                except Unavailable as error:
+                    place = str(spool.folder) if error.status == 500 else target
+                    problems[place] = f"{target} did not take the data ({error})"
+                except OSError as error:
+                    problems[str(spool.folder)] = f"cannot read {spool.folder} ({error.strerror})"
+    for page, name in pages.items():
+        print(f"Sent {plain(name)}: {page}")
+    if in_use:
+        print(f"Left {in_use} spool(s) whose trainers are still running.")
+    if problems:
+        raise UserError(f"{'; '.join(problems.values())}. What was not sent stays in {root}.")
+    if not pages and not in_use:
+        print(f"Nothing to send in {root}.")
+
+
+def _spool_root(folder: Path) -> tuple[Path, str]:
+    """The folder that holds spools, and a pattern for those that are meant."""
+    folder = folder.resolve()
+    if not folder.is_dir():
+        raise UserError(f"there is no folder {folder}")
+    if (folder / "target.json").exists():
+        return folder.parent, glob.escape(folder.name)
+    return folder / "spool" if (folder / "spool").is_dir() else folder, "*"
+
+
+def _send(spool: "Spool", client: "Client", pages: dict[str, str]) -> None:
+    from rlvitals.transport.client import Unavailable
+    from rlvitals.transport.sending import send_parcel
+
+    deadline = time.monotonic() + CONFLICT_SECONDS
+    while True:
+        try:
+            receipts = send_parcel(spool, client)
+        except Unavailable as error:
+            if error.status != 409 or time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
+            continue
+        if receipts is None:
+            return
+        deadline = time.monotonic() + CONFLICT_SECONDS
+        pages.update({f"{client.url}/#/runs/{r['run']['id']}": r["run"]["name"] for r in receipts})
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="The file to make.")], db: Db = None) -> None:
+    """Copy the database into one SQLite file. It is safe while the server runs."""
+    from rlvitals_server.db.copying import back_up
+    from rlvitals_server.settings import load_settings
+
+    settings = load_settings(db=db)
+    back_up(settings.db, settings.sqlite_journal, file)
+    print(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB). It holds your webhooks' secrets.")
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(help="A backup.")], db: Db = None) -> None:
+    """Fill an empty database, SQLite or PostgreSQL, from a backup."""
+    from rlvitals_server.db import copying
+    from rlvitals_server.settings import load_settings
+
+    settings = load_settings(db=db)
+    copying.restore(file, settings.db, settings.sqlite_journal)
+    print(f"Restored {file}.")

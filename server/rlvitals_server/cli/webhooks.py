@@ -1,0 +1,100 @@
+"""Set up where alerts are sent."""
+
+from typing import Annotated, Any
+
+import typer
+
+from rlvitals_server.cli.client import ApiClient, AsJson, Url
+from rlvitals_server.cli.output import print_json, print_table
+from rlvitals_server.errors import UserError
+
+app = typer.Typer()
+commands = typer.Typer(help="Send alerts to Slack, Discord, Teams, ntfy or a URL of your own.")
+app.add_typer(commands, name="webhook", no_args_is_help=True)
+
+WebhookId = Annotated[int, typer.Argument(metavar="ID", help="From `rlvitals webhook list`.")]
+
+
+@commands.command()
+def add(
+    target: Annotated[str, typer.Argument(help="The receiver's URL; - reads it from stdin.")],
+    format: Annotated[
+        str, typer.Option(help="generic, slack, discord, teams or ntfy.")
+    ] = "generic",
+    severity: Annotated[
+        str, typer.Option(help="The least to send: warning or critical.")
+    ] = "warning",
+    project: Annotated[str | None, typer.Option(help="Send this project's alerts only.")] = None,
+    secret: Annotated[
+        str | None, typer.Option(help="A generic signing key, or an ntfy access token.")
+    ] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a webhook."""
+    if target == "-":
+        target = typer.get_text_stream("stdin").readline()
+    wanted = {"format": format, "severity": severity, "project": project, "secret": secret}
+    with ApiClient(url) as api:
+        api.start_local_server()
+        added = api.post("webhooks", {"url": target, **wanted})
+    if as_json:
+        return print_json(added)
+    print(f"Added webhook {added['id']}. Try it with `rlvitals webhook test {added['id']}`.")
+    if added["secret"]:
+        print(f"Its signing key, which is not shown again: {added['secret']}")
+    return None
+
+
+def _fate(delivery: dict[str, Any] | None) -> str:
+    if delivery is None:
+        return ""
+    return f"{delivery['state']}: {delivery['error']}" if delivery["error"] else delivery["state"]
+
+
+@commands.command("list")
+def list_webhooks(url: Url = None, as_json: AsJson = False) -> None:
+    """List the webhooks."""
+    with ApiClient(url) as api:
+        webhooks = list(api.items("webhooks"))
+    if as_json:
+        print_json(webhooks)
+    elif not webhooks:
+        print("There are no webhooks. Add one with `rlvitals webhook add`.")
+    else:
+        shown = ("id", "format", "host", "severity", "project", "pending")
+        rows = [
+            [*map(each.get, shown), each["disabled_reason"] or _fate(each["last_delivery"])]
+            for each in webhooks
+        ]
+        print_table([*shown, "last message"], rows)
+
+
+@commands.command()
+def test(webhook_id: WebhookId, url: Url = None) -> None:
+    """Send a test message, and say whether the receiver accepted it."""
+    with ApiClient(url) as api:
+        delivery = api.post(f"webhooks/{webhook_id}/test")
+    if delivery["error"]:
+        raise UserError(f"the test message failed: {delivery['error']}")
+    print(f"The receiver accepted it (HTTP {delivery['status']}).")
+
+
+@commands.command()
+def deliveries(webhook_id: WebhookId, url: Url = None, as_json: AsJson = False) -> None:
+    """List a webhook's latest 100 messages, and what became of each."""
+    with ApiClient(url) as api:
+        found = api.get(f"webhooks/{webhook_id}/deliveries")["items"]
+    if as_json:
+        print_json(found)
+    else:
+        rows = [[d["created"][:19], d["type"], d["run_id"], d["attempts"], _fate(d)] for d in found]
+        print_table(["created (UTC)", "type", "run", "attempts", "state"], rows)
+
+
+@commands.command()
+def remove(webhook_id: WebhookId, url: Url = None) -> None:
+    """Remove a webhook, and the messages that wait for it."""
+    with ApiClient(url) as api:
+        api.delete(f"webhooks/{webhook_id}")
+    print(f"Removed webhook {webhook_id}.")

@@ -1,0 +1,102 @@
+"""What Prometheus scrapes. Only live runs get labels of their own, which bounds their number."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, undefer
+
+from rlvitals_server.db.tables import Alert, Run
+from rlvitals_server.delivery.tables import Delivery, Webhook
+from rlvitals_server.rules.base import RANK
+from rlvitals_server.services import Services
+
+MOST_VALUES_PER_RUN = 200
+_STATUSES = ("running", "finished", "stopped", "crashed", "lost")
+_COUNTERS = {
+    "ingest requests": "Ingest requests that this server has stored",
+    "ingest points": "Points in them, those sent twice included",
+    "ingest seconds": "Time spent storing and judging them",
+    "webhook attempts": "Webhook requests that this server has made",
+    "webhook failures": "Those of them that failed",
+    "database failures": "Requests and rounds of upkeep that the database failed",
+}
+
+
+def exposition(services: Services) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Vitals(services))
+    return generate_latest(registry)
+
+
+class _Vitals(Collector):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _of_this_server(self._services.tally.totals())
+        with self._services.database.read() as session:
+            yield from _totals(session)
+            yield from _of_live_runs(session, self._services.clock())
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"rlvitals_{name}", meaning, labels=labels)
+
+
+def _of_this_server(totals: dict[str, float]) -> Iterator[Metric]:
+    for name, meaning in _COUNTERS.items():
+        yield CounterMetricFamily(
+            f"rlvitals_{name.replace(' ', '_')}", meaning, totals.get(name, 0)
+        )
+    refused = CounterMetricFamily(
+        "rlvitals_refused_requests", "Refused for their host, token or size", labels=["status"]
+    )
+    for status in ("401", "403", "413"):
+        refused.add_metric([status], totals.get(f"refused {status}", 0))
+    yield refused
+
+
+def _totals(session: Session) -> Iterator[Metric]:
+    by_status = select(Run.status, func.count()).group_by(Run.status)
+    still_open = select(Alert.severity, func.count()).where(Alert.resolved.is_(None))
+    for gauge, query, keys in (
+        (_gauge("runs", "Runs", "status"), by_status, _STATUSES),
+        (_gauge("open_alerts", "Open alerts", "severity"), still_open.group_by("severity"), RANK),
+    ):
+        counts = {row[0]: row[1] for row in session.execute(query)}
+        for key in filter(None, keys):
+            gauge.add_metric([key], counts.get(key, 0))
+        yield gauge
+    pending = _gauge("webhook_pending", "Messages that wait in the outbox", "webhook")
+    waiting = (Delivery.webhook_id == Webhook.id) & (Delivery.state == "pending")
+    outboxes = select(Webhook.id, func.count(Delivery.id)).outerjoin(Delivery, waiting)
+    for webhook_id, count in session.execute(outboxes.group_by(Webhook.id)):
+        pending.add_metric([str(webhook_id)], count)
+    yield pending
+
+
+def _of_live_runs(session: Session, now: float) -> Iterator[Metric]:
+    named = ("project", "run")
+    gauges = (
+        _gauge("run_step", "The run step", *named),
+        _gauge("run_health", "The worst open alert: 0 none, 1 info, 2 warning, 3 critical", *named),
+        _gauge("run_restarts", "Restarts", *named),
+        _gauge("run_dropped_points", "Points that the trainer had to give up", *named),
+        _gauge("run_silence_seconds", "Time since the trainer was heard from", *named),
+    )
+    values = _gauge("run_value", "The newest value of a series", *named, "series")
+    for run in session.scalars(
+        select(Run).where(Run.status == "running").options(undefer(Run.latest))
+    ):
+        silence = max(0.0, now - run.last_heard)
+        figures = (run.step, run.health, run.restarts, run.dropped_points, silence)
+        for gauge, figure in zip(gauges, figures, strict=True):
+            gauge.add_metric([run.project, run.name], figure)
+        for name, (_, value, _) in list(run.latest.items())[:MOST_VALUES_PER_RUN]:
+            if value is not None:
+                values.add_metric([run.project, run.name, name], value)
+    yield from (*gauges, values)
