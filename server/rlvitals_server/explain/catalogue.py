@@ -201,7 +201,7 @@ ENTRIES = (
         ),
     ),
     Entry(
-        r"eoferror|brokenpipeerror|connectionreseterror",
+        r"(?<!except)(eoferror|brokenpipeerror|connectionreseterror)",
         Explanation(
             "worker_died",
             "An environment's worker process died. The broken pipe is only how the trainer "
@@ -238,14 +238,31 @@ ENTRIES = (
 _PATTERNS = [(re.compile(entry.pattern.replace(" ", "")), entry) for entry in ENTRIES]
 
 
+def _meanings(text: str, surroundings: str) -> list[Explanation]:
+    """In the order of the text. Where two entries match one message, the first entry has it."""
+    matches: list[tuple[re.Match[str], Entry]] = []
+    for pattern, entry in _PATTERNS:
+        found = pattern.search(text)
+        if found and re.search(entry.context, surroundings):
+            taken = (m.start() < found.end() and found.start() < m.end() for m, _ in matches)
+            matches += [] if any(taken) else [(found, entry)]
+    meanings: dict[str, Explanation] = {}
+    for found, entry in sorted(matches, key=lambda match: match[0].start()):
+        meaning = entry.meaning
+        meaning = meaning(text[found.start() :]) if callable(meaning) else meaning
+        meanings.setdefault(meaning.cause, meaning)
+    return list(meanings.values())
+
+
+def explain_text(text: str) -> list[Explanation]:
+    """Whatever the catalogue knows in any text, once for each cause."""
+    squeezed = squeeze(text)
+    return _meanings(squeezed, squeezed)
+
+
 def explain_exception(type: str, message: str, traceback: str = "") -> Explanation | None:
     """What this exception means, or None if it is not in the catalogue."""
     own, frames = squeeze(f"{type}: {message}"), squeeze(traceback)
     # A wrapper, such as Ray's, may have the telling text only in the chain behind it.
-    for text in (own, frames):
-        for pattern, entry in _PATTERNS:
-            found = pattern.search(text)
-            if found and re.search(entry.context, own + frames):
-                meaning = entry.meaning
-                return meaning(text[found.start() :]) if callable(meaning) else meaning
-    return None
+    meanings = _meanings(own, own + frames) or _meanings(frames, frames)
+    return meanings[0] if meanings else None

@@ -1,0 +1,51 @@
+"""Import logs, and follow them as they grow."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlvitals_server.cli.client import ApiClient, Url
+
+app = typer.Typer()
+
+NewProject = Annotated[str, typer.Option(help="A group of runs.")]
+
+
+@app.command("import")
+def import_logs(
+    path: Annotated[Path, typer.Argument(help="A log, or a folder with the logs of many runs.")],
+    name: Annotated[
+        str | None, typer.Option(help="The run to make or continue. By default, after PATH.")
+    ] = None,
+    project: NewProject = "default",
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on reading as the logs grow, with alerts.")
+    ] = False,
+    url: Url = None,
+) -> None:
+    """Import TensorBoard event files, or Stable-Baselines3's CSV, JSON or console logs."""
+    from rlvitals_server.importers.importing import Import
+
+    with ApiClient(url) as api:
+        job = Import(api, path.expanduser(), name, project)
+        succeeded = job.follow() if follow else job.once()
+    raise typer.Exit(0 if succeeded else 1)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    logdir: Annotated[
+        Path | None, typer.Option(help="Where the command writes its logs. It need not exist yet.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The run to make or continue. By default, after --logdir.")
+    ] = None,
+    project: NewProject = "default",
+    url: Url = None,
+) -> None:
+    """Run any trainer, and monitor its logs, its heartbeat and its end."""
+    from rlvitals_server.importers.wrapper import wrap
+
+    raise typer.Exit(wrap(command, logdir and logdir.expanduser(), name, project, url))

@@ -1,0 +1,92 @@
+"""Ask a server about its runs."""
+
+from enum import Enum
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from rlvitals_server.cli.client import ApiClient, AsJson, Project, RunName, Url
+from rlvitals_server.cli.output import print_json, print_table
+from rlvitals_server.cli.verdict import print_verdict
+
+app = typer.Typer()
+
+# 1 is any command's failure and 2 a wrong argument, so neither may stand for a verdict.
+EXIT_WARNING, EXIT_CRITICAL = 3, 4
+
+Limit = Annotated[int | None, typer.Option(min=1, help="Print no more than this many.")]
+OnlyProject = Annotated[str | None, typer.Option("--project", help="Only of this project.")]
+
+
+class Status(str, Enum):
+    running = "running"
+    finished = "finished"
+    stopped = "stopped"
+    crashed = "crashed"
+    lost = "lost"
+
+
+@app.command()
+def runs(
+    project: OnlyProject = None,
+    status: Annotated[Status | None, typer.Option(help="Only runs with this status.")] = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """List runs, the worst first."""
+    with ApiClient(url) as api:
+        found = api.items("runs", project=project, status=status and status.value, limit=1000)
+        items = list(islice(found, limit))
+    if as_json:
+        print_json({"items": items, "next": None})
+    elif not items:
+        print("No runs.")
+    else:
+        columns = ("id", "project", "name", "status", "step", "restarts", "health", "verdict")
+        rows = ([str(run["id"]), *(run[column] for column in columns[1:])] for run in items)
+        print_table([column.capitalize() for column in columns], rows)
+
+
+@app.command()
+def alerts(
+    run: Annotated[str | None, typer.Argument(help="A run's name or id. By default all.")] = None,
+    project: OnlyProject = None,
+    only_open: Annotated[bool, typer.Option("--open", help="Leave out resolved ones.")] = False,
+    limit: Limit = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """List alerts: one run's oldest first, or those of all runs newest first."""
+    with ApiClient(url) as api:
+        if run is None:
+            state = "open" if only_open else None
+            found = api.items("alerts", project=project, state=state, limit=1000)
+        else:
+            found = api.items(f"runs/{api.find_run(run, project)['id']}/alerts")
+        items = list(islice((a for a in found if a["state"] == "open" or not only_open), limit))
+    if as_json:
+        print_json({"items": items, "next": None})
+    elif not items:
+        print("No alerts.")
+    else:
+        columns = ("run_name", "step", "severity", "state", "cause", "title")
+        rows = ([alert[column] for column in columns] for alert in items)
+        print_table(["Run", *(column.capitalize() for column in columns[1:])], rows)
+
+
+@app.command()
+def status(run: RunName, project: Project = None, as_json: AsJson = False, url: Url = None) -> None:
+    """Print a run's verdict. Exits with 0 if it is healthy, 3 on a warning and 4 on worse."""
+    with ApiClient(url) as api:
+        run_id = api.find_run(run, project)["id"]
+        details = api.get(f"runs/{run_id}")
+        if as_json:
+            diagnosis = api.get(f"runs/{run_id}/diagnosis")
+            print_json({**details, "diagnosis": diagnosis, "url": api.run_url(run_id)})
+        else:
+            print_verdict(api, run_id)
+    if details["health"] == "critical" or details["status"] in ("crashed", "lost"):
+        raise typer.Exit(EXIT_CRITICAL)
+    raise typer.Exit(EXIT_WARNING if details["health"] == "warning" else 0)

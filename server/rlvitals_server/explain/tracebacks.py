@@ -1,0 +1,179 @@
+"""Find the exceptions in a log, line by line."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+MOST_LINES = 600
+_OPENING = "Traceback (most recent call last)"
+_CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
+# What loggers, launchers and mail programs put before each line. One space belongs to it.
+_PREFIX = re.compile(
+    r"""(?:
+        (?: \d{4}[-/]\d\d[-/]\d\d (?:[T\ _]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?)?
+          | \d\d:\d\d:\d\d(?:[.,]\d+)?
+          | [A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d\ \S+\ \S+:          # syslog
+          | \[[^\[\]]*?(?:[A-Za-df-hj-mo-z]|\d:\d)[^\[\]]*\]:?      # but no row of a tensor
+          | \([^()]*\bpid=[^()]*\)                                  # Ray
+          | (?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)(?::[\w.]+:|\ +\S+:\d+\ --|\b:?)
+          | [\w.-]+\ +\|                                            # Docker Compose
+          | std(?:out|err)\ [FP] | \ *\d+:(?=\ ) | > | [│|]
+        ) (?:\ +[-|](?=\ ) (?:\ [\w.:<>]+\ +[-|](?=\ ))*)? [\ \t]?
+    )*""",
+    re.VERBOSE,
+)
+_NAME = r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?"
+_HEAD = re.compile(rf"\s*({_NAME})(?::\s*(.*)|\s*)$")
+_OTHER_HEAD = re.compile(r"((?:\w+\.)*[A-Z]\w*[a-z]\w*)(?::\s+(.*))?$")
+_HEAD_IN_TEXT = re.compile(rf"(?<![\w.])(?<!raise )(?<!except )({_NAME})(?::\s+|$)")
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+_IN_ENV = re.compile(
+    r"in (step_wait|_worker)\b|(gym|gymnasium)[/\\]\S+\", line \d+, in (step|reset)"
+)
+_PHASES = {"collect_rollouts": "rollout", "train": "update", "on_step": "callback"}
+
+
+def without_prefix(line: str) -> str:
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() :].rstrip(" \t│") if prefix else line
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The last exception of a chain. `traceback` holds the whole chain."""
+
+    line: int
+    type: str
+    message: str
+    traceback: str
+    first: "Raised | None" = None
+
+    @property
+    def frames(self) -> list[tuple[str, str, str]]:
+        return _FRAME.findall(" ".join(self.traceback.split()))
+
+    @property
+    def place(self) -> str:
+        if not self.frames:
+            return ""
+        path, line, function = self.frames[-1]
+        return f"{path.replace(chr(92), '/').rpartition('/')[2]}:{line} in {function}"
+
+    @property
+    def in_env(self) -> bool:
+        return bool(_IN_ENV.search(self.traceback))
+
+    @property
+    def is_interrupt(self) -> bool:
+        return self.type in ("KeyboardInterrupt", "SystemExit")
+
+    def event_data(self) -> dict[str, Any]:
+        message = self.message[:4000]
+        if self.first:
+            message += f"\nThe chain began with {self.first.type}: {self.first.message[:300]}"
+        # `place` tells one kind from another, so without frames the first words must do.
+        words = " ".join(re.findall(r"[^\W\d]+", self.message)[:3])
+        phases = [_PHASES[function] for *_, function in self.frames if function in _PHASES]
+        return {
+            "type": self.type,
+            "message": message,
+            "traceback": self.traceback,
+            "place": self.place or f"the log, as “{words}”",
+            "phase": "env" if self.in_env else phases[-1] if phases else "unknown",
+        }
+
+
+def last_in_text(text: str) -> tuple[str, str] | None:
+    """The type and message of the last exception in a text whose line breaks mean nothing."""
+    text = " ".join(text.split())
+    heads = list(_HEAD_IN_TEXT.finditer(text))
+    return (_short(heads[-1][1]), text[heads[-1].end() :]) if heads else None
+
+
+def _short(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+@dataclass
+class _Open:
+    line: int
+    lines: list[str] = field(default_factory=list)
+    type: str | None = None  # None while the frames go on
+    message: list[str] = field(default_factory=list)
+    first: Raised | None = None
+
+    def raised(self) -> Raised | None:
+        traceback = "\n".join(self.lines) + "\n"
+        head = (self.type, "\n".join(self.message)) if self.type else last_in_text(traceback)
+        return head and Raised(self.line, head[0], head[1].strip(), traceback, self.first)
+
+    @property
+    def message_goes_on(self) -> bool:
+        text = "".join(self.message).rstrip()
+        unclosed = sum(map(text.count, "([")) > sum(map(text.count, ")]"))
+        return len(self.lines) < MOST_LINES and (unclosed or text.endswith(":"))
+
+
+class ExceptionScanner:
+    def __init__(self) -> None:
+        self._open: _Open | None = None
+        self._chained = False
+
+    def feed(self, number: int, line: str) -> list[Raised]:
+        """The exceptions that this line shows to be complete."""
+        current, line = self._open, line[:20_000]
+        if current is None and not any(
+            word in line for word in ("Error", "Excep", "Inter", "Trace")
+        ):
+            return []
+        text = without_prefix(line)
+        if _OPENING in text:
+            text = text[text.index(_OPENING) :]
+            if current and (self._chained or not current.type or current.message == [""]):
+                current.first = current.first or (current.raised() if self._chained else None)
+                current.type, current.message, self._chained = None, [], False
+                current.lines.append(text)
+                return []
+            done, self._open = self.flush(), _Open(number, [text])
+            return done
+        if not text.strip():
+            return []
+        if current is None:
+            self._begin_bare(number, text)
+        elif _CHAIN.search(text):
+            current.lines += ["", text, ""]
+            self._chained = True
+        elif current.type is None or self._chained:
+            self._frames_or_head(current, text)
+        elif current.message_goes_on and not _HEAD.match(text):
+            current.lines.append(text)
+            current.message.append(text)
+        else:
+            done = self.flush()
+            self._begin_bare(number, text)
+            return done
+        return []
+
+    def _begin_bare(self, number: int, text: str) -> None:
+        """A retry loop often prints only `Exception: ...`."""
+        head = _HEAD.match(text)
+        if head and (head[2] or head[1] != "Error") and not text.startswith("    "):
+            self._open = _Open(number, [text], _short(head[1]), [head[2] or ""])
+
+    def _frames_or_head(self, current: _Open, text: str) -> None:
+        head = _HEAD.match(text) or _OTHER_HEAD.match(text)
+        if head and not head[1].endswith("Warning"):
+            if self._chained:
+                current.first, self._chained = current.first or current.raised(), False
+            current.type, current.message = _short(head[1]), [head[2] or ""]
+        if len(current.lines) >= MOST_LINES:
+            del current.lines[MOST_LINES // 2]
+        current.lines.append(text)
+
+    def flush(self) -> list[Raised]:
+        """Take it that nothing more belongs to the exception that is open."""
+        current, self._open, self._chained = self._open, None, False
+        raised = current.raised() if current else None
+        if raised and raised.first and raised.first.message == raised.message:
+            raised = replace(raised, first=None)
+        return [raised] if raised else []

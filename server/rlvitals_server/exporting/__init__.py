@@ -1,0 +1,1 @@
+"""Write a run out again, in the formats of other tools."""

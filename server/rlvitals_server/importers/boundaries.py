@@ -1,0 +1,156 @@
+"""Find where a log's trainer was restarted.
+
+Series may lag one another and may repeat a step. One series that steps back is a restart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlvitals import signals
+from rlvitals.wire import Steps
+from rlvitals_server.importers.axes import row_starts, tagged
+from rlvitals_server.importers.entries import RESTART, Entries, Indices, Vocabulary, groups
+from rlvitals_server.importers.frameworks import role
+
+_NOWHERE = -2
+_EARLIER_READ = -1
+_REWARD_SIGNALS = (signals.REWARD_MEAN, signals.EPISODE_RETURN)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The entries of one attempt. `start_counter` is set if they begin a new one."""
+
+    entries: Entries
+    start_counter: int | None
+
+
+@dataclass(frozen=True)
+class _Links:
+    """For each entry, the position and the step of the one before it with the same tag."""
+
+    positions: Indices
+    steps: Steps
+
+
+class Boundaries:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._names = vocabulary.names
+        # Of the attempt that is open. `counter` is -1 until it has a point.
+        self._last_steps: dict[int, int] = {}
+        self.counter, self._start_counter = -1, 0
+        self._intervals: dict[int, int] = {}
+        self._announced = False
+        self._last_mark = 0.0
+
+    def split(self, entries: Entries) -> list[Stretch]:
+        stretches, start_counter = list[Stretch](), None
+        cuts = self._restarts(entries)
+        for start, end in zip([0, *cuts], [*cuts, len(entries)], strict=True):
+            if stretches:
+                start_counter = self._begin(entries[start:end])
+            stretches.append(Stretch(self._follow(entries[start:end]), start_counter))
+        return stretches
+
+    def _links(self, entries: Entries) -> _Links:
+        links = _Links(np.full(len(entries), _NOWHERE), np.full(len(entries), -1))
+        for tag, where in groups(entries.tags):
+            if tag >= 0:
+                links.positions[where[1:]] = where[:-1]
+                links.steps[where[1:]] = entries.steps[where[:-1]]
+            if tag in self._last_steps:
+                links.positions[where[0]] = _EARLIER_READ
+                links.steps[where[0]] = self._last_steps[tag]
+        return links
+
+    def _restarts(self, entries: Entries) -> list[int]:
+        links, steps = self._links(entries), np.where(entries.tags >= 0, entries.steps, -1)
+        announced = self._announcements(entries)
+        backward = (links.steps > steps) & (steps >= 0)
+        repeated = self._repeats(entries, links)
+        on_main_axis = tagged(
+            entries, self._names, lambda name: role(name).signal or name.startswith("rollout/")
+        )
+        rows = row_starts(entries) if repeated.any() else None
+        cuts: list[int] = []
+        opened, scanned, counter = _EARLIER_READ, 0, self.counter
+        for at in np.flatnonzero(announced | backward | repeated).tolist():
+            counter, scanned = int(steps[scanned:at].max(initial=counter)), at
+            earlier = int(links.positions[at])
+            if counter < 0 or (earlier < opened and not announced[at]):
+                continue
+            if announced[at]:
+                cut = at
+            elif rows is not None and repeated[at]:
+                cut = max(int(rows[at]), earlier + 1)
+            elif on_main_axis[at] or 2 * links.steps[at] >= counter:
+                cut = self._first_of_new(at, steps, links, opened)
+            else:
+                continue  # it counts something small of its own, such as the epochs of an update
+            cuts.append(cut)
+            opened, scanned, counter = cut, cut, -1
+        return cuts
+
+    @staticmethod
+    def _first_of_new(at: int, steps: Steps, links: _Links, opened: int) -> int:
+        """A new attempt may open with tags that the old one had not logged, or not lately."""
+        cut = at
+        while cut - 1 > links.positions[at] and 0 <= steps[cut - 1] < links.steps[at]:
+            if links.positions[cut - 1] >= opened and steps[cut - 1] != steps[at]:
+                break
+            cut -= 1
+        return cut
+
+    def _announcements(self, entries: Entries) -> NDArray[np.bool_]:
+        """The points before which the log itself says that it was restarted."""
+        announced, points = np.zeros(len(entries), bool), np.flatnonzero(entries.tags >= 0)
+        marks = [0] * self._announced
+        for at in np.flatnonzero(entries.tags == RESTART).tolist():
+            if not 0 < entries.values[at] <= self._last_mark:
+                self._last_mark = max(self._last_mark, entries.values[at])
+                marks.append(at)
+        following = points.searchsorted(marks)
+        self._announced = bool((following == len(points)).any())
+        announced[points[following[following < len(points)]]] = True
+        restored = tagged(entries, self._names, lambda name: role(name).is_since_restore)
+        if restored.any():
+            announced[row_starts(entries)[restored & (entries.values == 1)]] = True
+        return announced
+
+    def _repeats(self, entries: Entries, links: _Links) -> NDArray[np.bool_]:
+        """Stable-Baselines3's on-policy algorithms never log their pace twice at one step."""
+        on_policy = signals.NEGATIVE_ENTROPY in self._names
+        paces = tagged(entries, self._names, lambda name: on_policy and name == "time/fps")
+        repeated: NDArray[np.bool_] = paces & (links.steps == entries.steps)
+        return repeated
+
+    def _begin(self, entries: Entries) -> int:
+        """A log does not say where its counter started: take one logging interval off."""
+        first = int(entries.steps[(entries.tags >= 0).argmax()])
+        start = self.counter if first > self.counter else max(0, first - self._interval())
+        self._last_steps, self.counter, self._start_counter = {}, -1, start
+        return start
+
+    def _interval(self) -> int:
+        for tag, interval in self._intervals.items():
+            name = self._names[tag]
+            if (role(name).signal or name) in _REWARD_SIGNALS:
+                return interval
+        known = sorted(self._intervals.values())
+        return known[len(known) // 2] if known else self.counter - self._start_counter
+
+    def _follow(self, entries: Entries) -> Entries:
+        """Note each series' progress. Within an attempt, none of them may step back."""
+        entries.steps = entries.steps.copy()
+        for tag, where in groups(entries.tags):
+            if tag >= 0:
+                last = self._last_steps.get(tag, 0)
+                steps = np.maximum.accumulate(entries.steps[where]).clip(last)
+                entries.steps[where], newest = steps, int(steps[-1])
+                earlier = int(steps.searchsorted(newest)) - 1
+                if earlier >= 0 or (tag in self._last_steps and newest > last):
+                    self._intervals[tag] = newest - (int(steps[earlier]) if earlier >= 0 else last)
+                self._last_steps[tag], self.counter = newest, max(self.counter, newest)
+        return entries

@@ -1,0 +1,141 @@
+"""A command that runs as if we were not there, while we listen to its standard error."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from types import FrameType
+
+from rlvitals.guest import harmless
+from rlvitals_server.explain.tracebacks import ExceptionScanner, Raised
+from rlvitals_server.importers.lines import LineSplitter
+
+_FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
+# After the command has ended, its own children may keep its output open for ever.
+DRAIN_SECONDS = 1.0
+
+
+def _keyboard_reaches_child() -> bool:
+    """A terminal signals its whole foreground group. A second Ctrl-C would abort a checkpoint."""
+    if sys.platform == "win32":
+        return True
+    for descriptor in range(3):
+        with contextlib.suppress(OSError):
+            if os.tcgetpgrp(descriptor) == os.getpgrp():
+                return True
+    return False
+
+
+def _shares_one_file() -> bool:
+    try:
+        return not os.isatty(1) and os.path.sameopenfile(1, 2) and os.fstat(1).st_ino != 0
+    except OSError:
+        return False
+
+
+def _copy_window_size(descriptor: int) -> None:
+    if sys.platform != "win32":
+        import fcntl
+        import termios
+
+        with contextlib.suppress(OSError):
+            size = fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(descriptor, termios.TIOCSWINSZ, size)
+
+
+def _channel() -> tuple[int, int]:
+    """A terminal if ours is one, so that colours and progress bars stay as they are."""
+    if sys.platform == "win32" or not os.isatty(2):
+        return os.pipe()
+    import tty
+
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    _copy_window_size(ours)
+    signal.signal(signal.SIGWINCH, lambda *_: _copy_window_size(ours))
+    return ours, theirs
+
+
+class Child:
+    def __init__(self, command: list[str]) -> None:
+        """Raises `OSError` if it cannot be started."""
+        self.signals: list[signal.Signals] = []
+        self.last_lines: deque[str] = deque(maxlen=40)
+        self._raised: deque[tuple[float, Raised]] = deque(maxlen=8)
+        self._splitter, self._scanner = LineSplitter(), ExceptionScanner()
+        self._lock, self._writing = threading.Lock(), False
+        self._heard = time.monotonic()
+        self._process: subprocess.Popen[bytes] | None = None
+        for name in _FORWARDED:
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._forward)
+        ours, theirs = _channel()
+        try:
+            # With `2>&1`, one channel for both keeps their order.
+            output = theirs if _shares_one_file() else None
+            self._process = subprocess.Popen(command, stdout=output, stderr=theirs, close_fds=False)
+        finally:
+            os.close(theirs)
+        for number in self.signals:  # they came while it was starting
+            self._process.send_signal(number)
+        self._copier = threading.Thread(target=self._copy, args=(ours,), daemon=True)
+        self._copier.start()
+
+    def _forward(self, number: int, _frame: FrameType | None) -> None:
+        received = signal.Signals(number)
+        self.signals.append(received)
+        if self._process and not (received.name in _FROM_KEYBOARD and _keyboard_reaches_child()):
+            self._process.send_signal(number)
+
+    def _copy(self, channel: int) -> None:
+        with contextlib.suppress(OSError):  # how a terminal says that it has closed
+            while data := os.read(channel, 65_536):
+                self._writing, left = True, memoryview(data)
+                while left:
+                    try:
+                        left = left[os.write(2, left) :]
+                    except BlockingIOError:
+                        time.sleep(0.01)
+                    except OSError:
+                        break  # nobody reads us any more, which is no reason to stop training
+                self._listen(data)
+                self._writing = False
+
+    @harmless
+    def _listen(self, data: bytes, final: bool = False) -> None:
+        with self._lock:
+            lines = self._splitter.feed(data, final)
+            if final:
+                lines += [line for line in [self._splitter.rest()] if line[1]]
+            for number, text in lines:
+                self.last_lines.append(text[:1000])
+                # An exception is known to be complete only at the next line, which may come late.
+                self._raised += [(self._heard, each) for each in self._scanner.feed(number, text)]
+                self._heard = time.monotonic()
+
+    def take_exceptions(self, since: float) -> list[Raised]:
+        """Those printed since that `time.monotonic()`. Earlier ones are dropped."""
+        with self._lock:
+            self._raised += [(self._heard, each) for each in self._scanner.flush()]
+            found = [raised for when, raised in self._raised if when >= since]
+            self._raised.clear()
+            return found
+
+    def wait(self, seconds: float) -> int | None:
+        """Its exit code, which is negative for a signal, or None if it still runs."""
+        assert self._process is not None
+        try:
+            code = self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        self._copier.join(DRAIN_SECONDS)
+        while self._writing:
+            self._copier.join(0.05)
+        self._listen(b"", final=True)
+        return code

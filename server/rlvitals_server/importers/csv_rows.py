@@ -1,0 +1,151 @@
+"""Stable-Baselines3's `progress.csv` and `monitor.csv`, also after a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rlvitals import signals
+from rlvitals_server.explain.tracebacks import Raised
+from rlvitals_server.importers import cells
+from rlvitals_server.importers.entries import BadLine
+from rlvitals_server.importers.lines import Line
+from rlvitals_server.importers.rows import NUMERIC_SECTIONS, STEP, STEP_NAMES, Row, whole_number
+
+MONITOR = "monitor.csv"
+_EPISODE_COLUMNS = {"l": signals.EPISODE_LENGTH, "r": signals.EPISODE_RETURN, "t": "t"}
+_START_TIME = re.compile(r't_start"*: *(\d+\.?\d*)')
+
+
+@dataclass(frozen=True)
+class Header:
+    delimiter: str
+    names: list[str]
+    is_monitor: bool
+
+
+def header(line: str) -> Header | None:
+    if len(line) > 1_000_000 or not re.search(r'(?i)total.timesteps|(^|[,;\t" ])l\b', line):
+        return None
+    for delimiter in ",;\t":
+        try:
+            (names,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        except csv.Error:
+            return None
+        names = [name.strip() for name in names]
+        lowered = [name.lower() for name in names]
+        if _EPISODE_COLUMNS.keys() <= set(lowered):
+            return Header(delimiter, [_EPISODE_COLUMNS.get(n.lower(), n) for n in names], True)
+        tidied = [re.sub(r"\s+", "_", re.sub(r"\s*/\s*", "/", name)) for name in lowered]
+        if len(names) > 1 and set(STEP_NAMES) & {*lowered, *tidied}:
+            retyped = not set(STEP_NAMES) & set(names)
+            return Header(delimiter, tidied if retyped else names, False)
+    return None
+
+
+class CsvParser:
+    def __init__(self, found: Header) -> None:
+        self.format = MONITOR if found.is_monitor else "progress.csv"
+        self._delimiter, self._names = found.delimiter, list[str]()
+        self._marks = {"."} if found.delimiter == "," else set[str]()
+        self._numeric = {STEP, *_EPISODE_COLUMNS.values()}
+        self._previous: list[str] = []
+        self._pads_rows = False
+        self._start_time = 0.0
+
+    def parse(self, lines: list[Line], rest: Line | None) -> list[Row | Raised]:
+        records = list(self._records(lines))
+        if rest and self._is_whole(rest[1], records[-1][1] if records else self._previous):
+            records += self._records([rest])
+        self._find_marks([record for _, record, _ in records])
+        rows: list[Row | Raised] = []
+        for line, record, names in records:
+            self._previous = record
+            if row := self._row(line, record, names):
+                rows.append(row)
+        return rows
+
+    def _records(self, lines: list[Line]) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Each row's line, cells and column names. Files that were joined have many headers."""
+        number = 0
+
+        def data_lines() -> Iterator[str]:
+            nonlocal number
+            for number, text in lines:
+                if started := _START_TIME.search(text) if "#" in text[:2] else None:
+                    self._start_time = float(started[1])
+                elif text[:1] not in "0123456789-" and (found := header(text)):
+                    self._take_header(number, found)
+                elif self._names and not text.startswith(("#", "```")):
+                    yield text
+
+        try:
+            for record in csv.reader(
+                data_lines(), delimiter=self._delimiter, skipinitialspace=True
+            ):
+                if any(cell.strip() for cell in record):
+                    yield number, record, self._names
+        except csv.Error as error:
+            raise BadLine(number, f"a quotation mark is not closed ({error})") from None
+
+    def _take_header(self, line: int, found: Header) -> None:
+        named = [name for name in found.names if name]
+        if twice := next((name for name in named if named.count(name) > 1), None):
+            raise BadLine(line, f"two columns are called {twice!r}")
+        self._names = found.names
+
+    def _is_whole(self, text: str, above: list[str]) -> bool:
+        """Editors drop a file's last line end, and a killed trainer leaves half a row."""
+        if text.count('"') % 2 or len(text) > csv.field_size_limit():
+            return False
+        record = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True), [])
+        if len(record) < len(self._names) or not record:
+            return False
+        last = record[-1].strip()
+        if above and above[-1] != last and above[-1].startswith(last):
+            return False
+        return not re.fullmatch(r"-|-?\d+[.,]|[-\d.,]+e[-+]?\d?|-?(n|na|i|in)", last)
+
+    def _find_marks(self, records: list[list[str]]) -> None:
+        if self._delimiter != ",":
+            self._marks |= cells.decimal_marks({cell for record in records for cell in record})
+        elif quoted := {cell for record in records for cell in record if "," in cell}:
+            others = cells.decimal_marks({cell for record in records for cell in record})
+            self._marks = others if "," in cells.decimal_marks(quoted) else self._marks
+
+    def _row(self, line: int, record: list[str], names: list[str]) -> Row | None:
+        filled = [cell for cell in record if cell.strip()]
+        if len(filled) == 1 and not re.match(r"\s*[-+\d]", filled[0]):
+            return None  # a caption
+        # Some programs drop the empty cells at the end of a row, but then they always do.
+        short = len(record) < len(names) and (self._pads_rows or self.format == MONITOR)
+        if short or any(cell.strip() for cell in record[len(names) :]):
+            raise BadLine(line, f"the row has {len(record)} cells, and the header {len(names)}")
+        self._pads_rows |= not record[-1]
+        values, plain = {}, self._marks == {"."}
+        for name, cell in zip(names, record, strict=False):
+            if cell and name:
+                try:
+                    value = float(cell) if plain else self._number(line, name, cell)
+                except ValueError:
+                    value = self._number(line, name, cell)
+                if value is not None:
+                    values[name] = value
+        self._numeric.update(values)
+        if self.format != MONITOR:
+            return Row(line, values) if values else None
+        if missing := [key for key, name in _EPISODE_COLUMNS.items() if name not in values]:
+            raise BadLine(line, f"the episode has no value for {missing[0]!r}")
+        length = whole_number(values.pop(signals.EPISODE_LENGTH), "an episode's length", line)
+        time = self._start_time + values.pop("t")
+        return Row(line, {signals.EPISODE_LENGTH: length, **values}, time)
+
+    def _number(self, line: int, name: str, cell: str) -> float | None:
+        try:
+            return cells.number(cell, self._marks)
+        except cells.Ambiguous as error:
+            raise BadLine(line, f"{cell!r} under {name} {error}") from None
+        except ValueError:
+            if name in self._numeric or name.startswith(NUMERIC_SECTIONS):
+                raise BadLine(line, f"{cell[:60]!r} under {name} is not a number") from None
+            return None  # the logger takes text too

@@ -1,0 +1,201 @@
+"""Send a log to the server, beginning where an earlier import of it stopped.
+
+Attempt ids follow from the log, and each batch carries a cursor into it. The server commits the
+two together, so an import that is cut off anywhere can be run again.
+"""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from rlvitals import signals, wire
+from rlvitals_server.cli.client import ApiClient, ApiError
+from rlvitals_server.errors import UserError
+from rlvitals_server.importers.entries import Entries, LogError, Progress, digest, unwatched
+from rlvitals_server.importers.log import Log
+from rlvitals_server.importers.timeline import Cursor, Ending, Piece, split_at
+
+REQUEST_BYTES = 2**19
+_CURSOR = "import_cursor"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    project: str
+    # A name that the user chose continues its run. One that we made up never does.
+    chosen: bool
+    # Stays the same when the same log is imported again.
+    origin: str
+
+
+class Upload:
+    """Batches wait in a queue, so a request that fails can be made again."""
+
+    def __init__(self, api: ApiClient, log: Log, target: Target) -> None:
+        self._api, self._log, self._target = api, log, target
+        self.run_id: int | None = None
+        self.history = True
+        self.alerts: list[dict[str, Any]] = []
+        self.new_points = 0
+        self._lineage, self._number, self._seq = "", 0, 0
+        self._start_counter: int | None = None
+        self._started = self._time = log.last_written()
+        self._status = "running"
+        self._notes: list[str] = []
+        self._queue: list[tuple[bytes, int]] = []
+
+    def open(self, entries: Entries) -> Entries:
+        """Find or make the run. Returns the entries that it does not have yet."""
+        vocabulary, timeline = self._log.vocabulary, self._log.timeline
+        key = vocabulary.parts[entries.parts[0]]
+        self._lineage = digest(self._target.project, self._target.origin, key)
+        times = entries.times[entries.times > 1e8]
+        self._started = self._time = min(self._time, times.min(initial=self._time))
+        attempt = self._earlier_import(key) or self._claim()
+        self._notes = self._api.get(f"runs/{self.run_id}")["notes"]
+        self._lineage, _, number = attempt["id"].rpartition("-")
+        self._number, self._seq, self._status = int(number), attempt["batches"], attempt["status"]
+        cursor: Cursor = attempt["last_state"].get(_CURSOR, {})
+        sent, new = split_at(entries, cursor, vocabulary.parts)
+        for _ in timeline.take(sent):
+            pass
+        for part, (count, checksum) in timeline.cursor.items():
+            if count == cursor[part][0] and checksum != cursor[part][1]:
+                problem = "it begins like a log that was imported, and then differs from it"
+                raise LogError(self._log.source.files[0], f"{problem}. Give another --name.")
+        timeline.cursor.update(cursor)  # a file may be gone, or be an older and shorter copy
+        return new
+
+    def _attempts(self, run_id: int) -> list[dict[str, Any]]:
+        return list(self._api.items(f"runs/{run_id}/attempts", limit=1000))[::-1]
+
+    def _earlier_import(self, key: str) -> dict[str, Any] | None:
+        """By name, which also finds a log that has moved."""
+        for run in self._api.items("runs", name=self._target.name, project=self._target.project):
+            for attempt in self._attempts(run["id"]):
+                if key in attempt["last_state"].get(_CURSOR, ()):
+                    self.run_id = run["id"]
+                    return attempt
+            if self._target.chosen and run["status"] == "running" and run["source"] != "import":
+                raise UserError(f"a trainer is still running as {run['name']!r}: give another name")
+        return None
+
+    def _claim(self) -> dict[str, Any]:
+        """The first batch holds no data. If the server has it already, it just names the run."""
+        framework = self._log.framework
+        details = {"format": self._log.format, "framework": framework and framework.name}
+        self._enqueue([("config", None, {"imported": details})])
+        self.send()
+        assert self.run_id is not None
+        return next(a for a in self._attempts(self.run_id) if a["id"].startswith(self._lineage))
+
+    def abandon(self) -> None:
+        """Leave no empty run behind."""
+        if self.run_id is not None:
+            attempts = self._attempts(self.run_id)
+            if len(attempts) == 1 and not attempts[0]["last_state"]:
+                self._api.delete(f"runs/{self.run_id}")
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            clock = piece.clock.columns[signals.WALL_TIME] if piece.clock else None
+            untimed = self._log.last_written()
+            if piece.start_counter is not None:
+                self.end(piece.closes)
+                self._number, self._seq = self._number + 1, 0
+                self._start_counter = piece.start_counter
+                self._started = untimed if clock is None else float(clock[0])
+            self._time, self._status = untimed if clock is None else float(clock[-1]), "running"
+            events: list[tuple[str, int | None, dict[str, Any]]] = [
+                *(("exception", step, data) for step, data in piece.exceptions),
+                ("state", None, {"at": "latest", "state": {_CURSOR: piece.cursor}}),
+            ]
+            blocks = [*piece.blocks, *([piece.clock] if piece.clock else [])]
+            self._enqueue(events, blocks, piece.points)
+
+    def end(self, ending: Ending) -> None:
+        status, reason = ending
+        if status != self._status:
+            self._status = status
+            self._enqueue([("end", None, {"status": status, "reason": reason})])
+
+    def finish(self, ending: Ending) -> None:
+        """Unless an earlier import did, and nothing has been added since."""
+        if self._status == "running" or self._queue or self.new_points:
+            self.add_notes(complete=True)
+            self.end(self._log.timeline.ending or ending)
+
+    def reopen(self) -> None:
+        """The run counts as running while its log is followed, unless that ends in a crash."""
+        self.add_notes(complete=False)
+        if ending := self._log.timeline.ending:
+            self.end(ending)
+        elif self._status != "running":
+            self._status = "running"
+            self._enqueue([("state", None, {"at": "latest", "state": {}})])
+
+    def add_notes(self, complete: bool) -> None:
+        if notes := [note for note in self._log.notes(complete) if note not in self._notes]:
+            self._notes += notes
+            self._status = "running"  # any batch reopens an attempt
+            self._enqueue([("note", None, {"text": note}) for note in notes])
+
+    def heartbeat(self) -> None:
+        if self._status in ("running", "lost") and not self._queue:
+            self._post(wire.encode(wire.Batch(self._header())))
+
+    def _header(self) -> dict[str, Any]:
+        attempt = {
+            "id": f"{self._lineage}-{self._number}",
+            "lineage": self._lineage,
+            "process": self._lineage,
+            "project": self._target.project,
+            "name": self._target.name,
+            "resume": self._target.chosen,
+            "source": "import",
+            "started": _plausible(self._started),
+            "start_counter": self._start_counter,
+        }
+        when = _plausible(self._time) if self.history else time.time()
+        return {"attempt": attempt, "time": when, "history": self.history}
+
+    def _enqueue(
+        self,
+        events: list[tuple[str, int | None, dict[str, Any]]],
+        blocks: Iterable[wire.Block] = (),
+        points: int = 0,
+    ) -> None:
+        header = {**self._header(), "seq": self._seq}
+        header["events"] = [
+            {"kind": kind, "step": step, "time": header["time"], "data": wire.plain(data)}
+            for kind, step, data in events
+        ]
+        self._queue.append((wire.encode(wire.Batch(header, list(blocks))), points))
+        self._seq += 1
+
+    def send(self, progress: Progress = unwatched, keep: int = 0) -> None:
+        """Up to `keep` bytes may stay in the queue, to share a request with what follows."""
+        while sum(len(record) for record, _ in self._queue) > keep:
+            count, size = 1, len(self._queue[0][0])
+            while count < len(self._queue) and size + len(self._queue[count][0]) < REQUEST_BYTES:
+                count, size = count + 1, size + len(self._queue[count][0])
+            self._post(b"".join(record for record, _ in self._queue[:count]))
+            points = sum(points for _, points in self._queue[:count])
+            del self._queue[:count]
+            self.new_points += points
+            progress(points)
+
+    def _post(self, body: bytes) -> None:
+        headers = {"Content-Type": wire.MEDIA_TYPE, wire.CLOCK_HEADER: repr(time.time())}
+        reply = self._api.request("POST", "ingest", content=body, headers=headers)
+        if not isinstance(reply, dict) or "receipts" not in reply:
+            raise ApiError(f"what answers at {self._api.url} is not an rlvitals server")
+        for receipt in reply["receipts"]:
+            self.run_id = receipt["run"]["id"]
+            self.alerts += receipt["alerts"]
+
+
+def _plausible(seconds: float) -> float:
+    return max(0.0, min(seconds, time.time()))

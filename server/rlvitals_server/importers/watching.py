@@ -1,0 +1,56 @@
+"""Watch a path for logs that appear and grow."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rlvitals.guest import say_once
+from rlvitals_server.importers.discovery import Finder, Source
+from rlvitals_server.importers.entries import Entries, LogError
+from rlvitals_server.importers.log import Log
+
+POLL_SECONDS = 0.25
+# A file that is caught while it is written anew looks wrong for a moment.
+PATIENCE_SECONDS = 3.0
+
+
+class Watcher:
+    def __init__(self, path: Path) -> None:
+        self.path, self._finder = path, Finder(path)
+        self.logs: list[Log] = []
+        self._next_search = 0.0
+        self._failing_since: dict[Log, float] = {}
+
+    @property
+    def sources(self) -> list[Source]:
+        return [log.source for log in self.logs]
+
+    def search(self) -> None:
+        began = time.monotonic()
+        for source in self._finder.sources():
+            related = {*source.files, *source.passed_over}
+            known = next((log for log in self.logs if related & set(log.source.files)), None)
+            if known is None:
+                self.logs.append(Log(source))
+            elif known.source.format == source.format:
+                known.source = source
+            elif not known.vocabulary.parts:  # it had nothing yet, and now a better file is there
+                self.logs[self.logs.index(known)] = Log(source)
+        # A large tree must not keep a core, or a cluster's file server, busy.
+        self._next_search = time.monotonic() + 30 * (time.monotonic() - began)
+
+    def poll(self, last: bool = False) -> Iterator[tuple[Log, Entries]]:
+        """Each log that has grown, and what is new in it. A log that is wrong is said so once."""
+        if last or time.monotonic() >= self._next_search:
+            self.search()
+        for log in self.logs:
+            try:
+                entries = log.read(final=False) if last else log.poll()
+            except LogError as error:
+                since = self._failing_since.setdefault(log, time.monotonic())
+                if last or time.monotonic() - since > PATIENCE_SECONDS:
+                    say_once(str(error), f"{error}. It is not followed until that changes.")
+                continue
+            self._failing_since.pop(log, None)
+            if len(entries):
+                yield log, entries

@@ -1,0 +1,233 @@
+"""`rlvitals run`: monitor a command from outside.
+
+Data goes through the trainer's spool, so a server that is down loses nothing and delays nothing.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rlvitals import identity
+from rlvitals.attempt import Attempt, Destination
+from rlvitals.guest import harmless, say
+from rlvitals.transport import courier
+from rlvitals_server.errors import UserError
+from rlvitals_server.explain.tracebacks import Raised
+from rlvitals_server.importers import naming
+from rlvitals_server.importers.child import Child
+from rlvitals_server.importers.csv_rows import MONITOR
+from rlvitals_server.importers.discovery import default_name
+from rlvitals_server.importers.log import Log
+from rlvitals_server.importers.timeline import Ending, Piece
+from rlvitals_server.importers.watching import POLL_SECONDS, Watcher
+
+# A traceback from longer before the end than this was survived, and is not the cause.
+RECENT_SECONDS = 120.0
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
+_SIGNAL_HINTS = {
+    "SIGKILL": "That is most often the out-of-memory killer, or a scheduler's time limit.",
+    "SIGSEGV": "That is a fault in native code. `python -X faulthandler` prints where.",
+    "SIGABRT": "Native code gave up, and may have printed why.",
+}
+
+
+class _Feed:
+    """One run, and the log that feeds it."""
+
+    def __init__(self, run: identity.Identity, destination: Destination, program: str) -> None:
+        self._run, self._destination, self._program = run, destination, program
+        self.log: Log | None = None
+        self.last_grew = 0.0
+        self._notes: set[str] = set()
+        self._begin(None)
+
+    def _begin(self, start_counter: int | None) -> None:
+        self.attempt = Attempt(
+            self._run, self._destination, source="command", start_counter=start_counter
+        )
+        self.attempt.event("config", {"command": self._program})
+
+    def restart(self, raised: list[Raised], ending: Ending, start_counter: int | None) -> None:
+        self.record(each.event_data() for each in raised)
+        self.attempt.end(*(("crashed", raised[-1].type) if raised else ending))
+        self._begin(start_counter)
+
+    def record(self, exceptions: Iterable[dict[str, Any]]) -> None:
+        for data in exceptions:
+            self.attempt.event("exception", data)
+
+    def add(self, piece: Piece) -> None:
+        for block in piece.blocks:
+            self.attempt.buffer.add_columns(block.steps, block.columns)
+        for step, data in piece.exceptions:
+            self.attempt.event("exception", data, step)
+        self.last_grew = time.monotonic()
+
+    def note(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self._notes:
+                self._notes.add(note)
+                self.attempt.note(note)
+
+
+class _Monitor:
+    def __init__(
+        self,
+        watcher: Watcher | None,
+        run: identity.Identity,
+        to: Destination,
+        child: Child,
+        program: str,
+    ) -> None:
+        self._watcher, self._run, self._child = watcher, run, child
+        self._destination, self._program = to, program
+        self._main = _Feed(run, to, program)
+        self._feeds: dict[Log, _Feed] = {}
+
+    @harmless
+    def poll(self, last: bool = False) -> None:
+        for log, entries in self._watcher.poll(last) if self._watcher else ():
+            if not (entries.points or log in self._feeds):
+                continue
+            feed = self._feeds[log] = self._feeds.get(log) or self._feed_for(log)
+            feed.log, quiet_since = log, feed.last_grew
+            for piece in log.timeline.take(entries):
+                if piece.start_counter is not None:
+                    # If the log has the exception itself, it has been recorded.
+                    listens = feed is self._main and piece.closes[0] != "crashed"
+                    raised = self._crashes(quiet_since) if listens else []
+                    feed.restart(raised, piece.closes, piece.start_counter)
+                feed.add(piece)
+            feed.note(log.notes(complete=False))
+
+    def _crashes(self, quiet_since: float) -> list[Raised]:
+        """The log is read a little late, so its last points can follow the traceback."""
+        raised = self._child.take_exceptions(quiet_since - RECENT_SECONDS)
+        return [each for each in raised if not each.is_interrupt]
+
+    def _feed_for(self, log: Log) -> _Feed:
+        assert self._watcher is not None
+        main, label = self._main, log.source.label
+        if main.log is None:
+            formats = {source.format for source in self._watcher.sources}
+            if log.source.format != MONITOR or formats == {MONITOR}:
+                return main
+        elif _is_retry_folder(label, main.log.source.label) and (
+            raised := self._crashes(main.last_grew)
+        ):
+            main.restart(raised, ("stopped", ""), 0)
+            del self._feeds[main.log]
+            return main
+        name = naming.fitted(f"{self._run.name}/{label or log.format}")
+        run = identity.Identity(name, self._run.project, self._run.resume)
+        return _Feed(run, self._destination, self._program)
+
+    @harmless
+    def finish(self, code: int) -> None:
+        self.poll(last=True)
+        main = self._main
+        recent = self._child.take_exceptions(time.monotonic() - RECENT_SECONDS)
+        status, reason, exceptions = _outcome(code, recent, self._child)
+        if not (main.log and main.log.timeline.ending):  # else the log has told of the crash
+            main.record(exceptions)
+        if status == "finished" and recent:
+            main.note(
+                [f"The command exited with 0, but printed a {recent[-1].type} shortly before."]
+            )
+        if main.log is None:
+            main.note(["No log was written, so only the heartbeat and the end were watched."])
+            if self._watcher:
+                say(f"no new numbers were logged under {self._watcher.path}")
+        for feed in dict.fromkeys([main, *self._feeds.values()]):
+            feed.note(feed.log.notes(complete=True) if feed.log else ())
+            is_bystander = feed is not main and status == "crashed"
+            feed.attempt.end("stopped" if is_bystander else status, reason)
+
+
+def _is_retry_folder(label: str, earlier: str) -> bool:
+    """Stable-Baselines3 logs each new `learn()` call to the next of PPO_1, PPO_2, ..."""
+    new, old = (re.fullmatch(r"(.*)_(\d+)", each) for each in (label, earlier))
+    return bool(new and old and new[1] == old[1] and int(new[2]) > int(old[2]))
+
+
+def _signal_name(number: int) -> str | None:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return None
+
+
+def _outcome(
+    code: int, recent: list[Raised], child: Child
+) -> tuple[str, str, list[dict[str, Any]]]:
+    """The status, its reason, and the exceptions behind it."""
+    # A shell script in between reports a signal as 128 and its number.
+    killer = _signal_name(-code if code < 0 else code - 128) if code < 0 or code > 128 else None
+    asked = [received.name for received in child.signals if received.name in _STOPS]
+    if asked or killer in _STOPS or (code and recent and recent[-1].type == "KeyboardInterrupt"):
+        reason = (asked[0] if asked else killer) or "SIGINT"
+        return "stopped", "Ctrl-C" if reason == "SIGINT" else reason, []
+    if code == 0:
+        return "finished", "", []
+    exceptions = [each.event_data() for each in recent if not each.is_interrupt]
+    if exceptions and not killer:
+        return "crashed", exceptions[-1]["type"], exceptions
+    message = f"The command exited with code {code}, and printed no traceback."
+    if killer:
+        how = "was killed by" if code < 0 else f"exited with {code}, as a shell does after"
+        message = f"The command {how} {killer}. {_SIGNAL_HINTS.get(killer, '')}".strip()
+    end = {
+        "type": killer or "ExitCode",
+        "message": message,
+        "traceback": "\n".join(child.last_lines),
+        "place": f"exit code {code}",
+    }
+    return "crashed", killer or f"exit code {code}", [end]
+
+
+def _watch(logdir: Path) -> Watcher:
+    """What is in the logs already belongs to earlier runs."""
+    watcher = Watcher(logdir)
+    with contextlib.suppress(OSError):
+        watcher.search()
+    for log in watcher.logs:
+        with contextlib.suppress(UserError):
+            log.read(final=False)
+    return watcher
+
+
+def wrap(
+    command: list[str], logdir: Path | None, name: str | None, project: str, url: str | None
+) -> int:
+    """Returns the exit code to pass on."""
+    naming.check_names(name=name, project=project)
+    try:
+        destination = Destination(url)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    # Arguments can hold secrets, so only the script is named.
+    script = Path(next((word for word in command if word.endswith(".py")), command[0]))
+    made_up = default_name(logdir) if logdir else script.stem or "run"
+    run = identity.Identity(naming.fitted(name or made_up), project, resume=name is not None)
+    watcher = _watch(logdir) if logdir else None
+    try:
+        child = Child(command)
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    monitor = harmless(_Monitor)(watcher, run, destination, child, script.name)
+    while (code := child.wait(POLL_SECONDS)) is None:
+        if monitor:
+            monitor.poll()
+    if monitor:
+        monitor.finish(code)
+    courier.close_all()
+    if code == -signal.SIGINT:  # only this makes a shell leave its loop
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGINT)
+    return 128 - code if code < 0 else code
