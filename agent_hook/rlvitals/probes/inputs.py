@@ -151,7 +151,8 @@ class InputProbe:
         if row.raw:
             own = row.raw[0] if what == "observation" else {"": row.raw[1]}
         count, place = _find_bad(own)
-        if what == "observation" and not (row.raw and count):
+        # VecNormalize keeps no raw copy of an episode's last observation.
+        if what == "observation" and not (row.raw and (count or self._raw_was_bad[what])):
             for env, last in (row.terminal or {}).items():
                 more, where = _find_bad({key: part[None] for key, part in by_key(last).items()})
                 count, place = count + more, place or (where and {**where, "env": env})
@@ -163,11 +164,9 @@ class InputProbe:
         if place:
             action = None if row.action is None else np.asarray(row.action)[place["env"]]
             data = {"what": what, **place, "action": action, "normalised": row.raw is not None}
-            offending = {"observation": row.raw[0] if row.raw else row.observation}
-            offending |= {"reward": row.raw[1] if row.raw else row.reward}  # type: ignore[dict-item]
-            self._hub.describe_nonfinite(
-                self._reduced, row.step, data, {**offending, "action": row.action}
-            )
+            observation, reward = row.raw or (row.observation, row.reward)
+            offending = {"observation": observation, "reward": reward, "action": row.action}
+            self._hub.describe_nonfinite(self._reduced, row.step, data, offending)
         return count
 
 

@@ -12,7 +12,7 @@ _DYNAMICS = (
     "value_divergence",
 )
 NONFINITE = ("nonfinite_loss", "nonfinite_gradient", "nonfinite_weights", "nonfinite_logits")
-_CRASHES = ("exception", "env_exception", "worker_died", "simplex_rounding", "empty_action_branch")
+_CRASHES = ("exception", "env_exception", "worker_died", "out_of_memory", "simplex_rounding")
 _BAD_ACTION = ("env_exception", "worker_died", "crash_loop", "stalled", *INPUTS)
 _DOWNSTREAM = (*_DYNAMICS, "gradient_explosion", *NONFINITE, "exception", "crash_loop")
 
@@ -27,16 +27,16 @@ _LEADS_TO: dict[str, tuple[str, ...]] = {
     "action_bounds": (*_SCALES, *INPUTS, "env_exception"),
     "empty_mask": ("env_exception", "worker_died", "exception", "crash_loop"),
     "unmasked_evaluation": ("exception", "stalled", "crash_loop"),
-    "memory_growth": ("lost", "worker_died", "stalled"),
+    "memory_growth": ("lost", "worker_died", "stalled", "out_of_memory"),
     "stalled": ("lost",),
     **dict.fromkeys(_CRASHES, ("crash_loop",)),
-    "simplex_rounding": ("simplex_rounding", "crash_loop"),
-    "empty_action_branch": ("empty_action_branch", "exception", "crash_loop"),
+    "empty_action_branch": ("exception", "crash_loop"),
 }
+_FORETOLD = ("minibatch_of_one", "simplex_rounding", "empty_action_branch")
 
 # The order in which one update passes a fault along. It settles what seems simultaneous.
 _ORDER = (
-    ("minibatch_of_one", "empty_mask", *_SCALES, *_SETTINGS),
+    ("minibatch_of_one", "empty_action_branch", "empty_mask", *_SCALES, *_SETTINGS),
     INPUTS,
     _DYNAMICS,
     ("gradient_explosion",),
@@ -53,4 +53,5 @@ def stage(cause: str) -> int:
 
 
 def can_lead_to(cause: str, effect: str) -> bool:
-    return effect in _LEADS_TO.get(cause, ())
+    # An exception whose message is known has the cause of the alert that foretold it.
+    return effect in _LEADS_TO.get(cause, ()) or (cause == effect and cause in _FORETOLD)

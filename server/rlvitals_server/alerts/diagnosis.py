@@ -40,17 +40,21 @@ def _gravity(chain: list[Alert]) -> int:
     return max((RANK[alert.severity] for alert in chain if alert.resolved is None), default=0)
 
 
+def _abnormal_from(alert: Alert) -> int:
+    return alert.step - int(alert.evidence.get("abnormal_for", 0))
+
+
 def _position(alert: Alert, alarms: list[Alert]) -> tuple[int, int, int, str]:
-    """A cause whose evidence began first comes first, even if a symptom's rule was quicker."""
+    """A cause that became abnormal first comes first, even if a symptom's rule was quicker."""
     stage = causes.stage(alert.cause)
     overtaken_by = [
         other.step
         for other in alarms
-        if alert.since_step < other.since_step
+        if _abnormal_from(alert) < _abnormal_from(other)
         and causes.stage(other.cause) > stage
         and causes.can_lead_to(alert.cause, other.cause)
     ]
-    return min([alert.step, *overtaken_by]), stage, alert.since_step, alert.rule
+    return min([alert.step, *overtaken_by]), stage, _abnormal_from(alert), alert.rule
 
 
 def _explains(earlier: Alert, later: Alert) -> bool:

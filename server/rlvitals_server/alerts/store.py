@@ -118,8 +118,10 @@ def _new_alert(run: Run, finding: Finding, now: float) -> Alert:
 def _describe(alert: Alert, finding: Finding) -> None:
     alert.cause, alert.title = finding.cause, storable(finding.title)
     alert.summary, alert.advice = storable(finding.summary), storable(finding.advice)
+    abnormal_from = alert.since_step if finding.abnormal_from is None else finding.abnormal_from
     alert.evidence = storable_json(
         {
+            "abnormal_for": max(0, alert.step - abnormal_from),
             "series": finding.series,
             "limit": finding.limit,
             "forecast": finding.forecast and asdict(finding.forecast),

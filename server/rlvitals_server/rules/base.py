@@ -34,7 +34,9 @@ class Finding:
     title: str = ""
     summary: str = ""
     advice: str = ""
-    since: int | None = None
+    since: int | None = None  # where the evidence begins
+    # When it left what healthy runs do, if that was later. The diagnosis orders causes by it.
+    abnormal_from: int | None = None
     series: str | None = None
     limit: float | None = None
     forecast: Forecast | None = None
@@ -84,7 +86,13 @@ class Rule:
         """`content` is the rest of a `Finding`. The cause is by default the rule's name."""
         if self.below(severity, key):
             self.open[key] = severity
+        content["abnormal_from"] = self.state.get("normal_at", {}).get(key)
         self.findings.append(Finding(self.name, key, step, severity, cause or self.name, **content))
+
+    def is_normal(self, step: int, key: str = "") -> None:
+        """For a level that is well clear of the rule's threshold."""
+        self.state.setdefault("normal_at", {})[key] = step
+        self.resolve(step, key)
 
     def resolve(self, step: int, key: str = "", unfounded: bool = False) -> None:
         """An `unfounded` alert stays on record, and drops out of the diagnosis."""
@@ -95,16 +103,15 @@ class Rule:
     # For faults that strike at single steps, and are over when they have stayed away long enough.
 
     def strike(self, step: int, quiet_steps: int, key: str = "") -> None:
-        """Call before `fire`. Each return of the fault lengthens the wait, so it cannot flap."""
-        self.expire(step)
+        """Call between `expire` and `fire`. Each return lengthens the wait, so it cannot flap."""
         holds = self.state.setdefault("holds", {})
         last_step, wait = holds.get(key, (None, quiet_steps))
         if last_step is not None and key not in self.open:
             wait = 4 * (step - last_step)
         holds[key] = [step, max(wait, quiet_steps)]
 
-    def expire(self, step: int) -> None:
+    def expire(self, step: int, only: str | None = None) -> None:
         """Resolve the struck alerts that had been quiet for long enough before `step`."""
         for key, (last_step, wait) in self.state.get("holds", {}).items():
-            if step > last_step + wait:
+            if step > last_step + wait and only in (None, key):
                 self.resolve(last_step + wait, key)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals import signals
+from rlvitals_server.alerts import causes
 from rlvitals_server.rules.base import Finding, Rule
 from rlvitals_server.rules.config import RuleBook
 from rlvitals_server.rules.window import AttemptFacts, Event, Predecessor, Window
@@ -64,11 +65,11 @@ def _run(rule: Rule, window: Window) -> list[Finding]:
 
 
 def _oldest_first(findings: list[Finding]) -> list[Finding]:
-    """By step, except that the findings for one alert keep their order."""
-    reached: dict[tuple[str, str], int] = {}
+    """Causes before their symptoms at one step. The findings for one alert keep their order."""
+    reached: dict[tuple[str, str], tuple[int, int]] = {}
     positions = []
     for finding in findings:
         key = (finding.rule, finding.key)
-        reached[key] = max(finding.step, reached.get(key, 0))
+        reached[key] = max((finding.step, causes.stage(finding.cause)), reached.get(key, (0, 0)))
         positions.append(reached[key])
-    return [findings[index] for index in np.argsort(positions, kind="stable")]
+    return [findings[index] for index in sorted(range(len(findings)), key=positions.__getitem__)]

@@ -30,6 +30,18 @@ class AttemptFacts:
         value = self.config.get("hyperparameters", {}).get(name)
         return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
 
+    def trait(self, name: str, default: Any = None) -> Any:
+        """Something that the callback found out about the model; see `sb3/description.py`."""
+        traits = self.config.get("traits")
+        return traits.get(name, default) if isinstance(traits, dict) else default
+
+    def lower(self, name: str) -> str:
+        """Advice to lower a hyperparameter, with numbers if it is known."""
+        value = self.setting(name)
+        if value is None or value <= 0:
+            return f"Lower {name}."
+        return f"Lower {name} from {value:g} to about {value / 10:g}."
+
     @property
     def planned_end(self) -> int | None:
         """The run step at which this attempt means to stop."""
@@ -56,9 +68,22 @@ class Window:
     # The first [step, time] of this attempt.
     clock_origin: list[Any] | None
 
-    def points(self, *names: str) -> Points:
-        """The new points of the first of these series that has any."""
-        return next((self.series[name] for name in names if name in self.series), NO_POINTS)
+    def points(self, name: str) -> Points:
+        return self.series.get(name, NO_POINTS)
+
+    def preferred(self, state: dict[str, Any], ours: str, logged: str) -> tuple[str, Points]:
+        """Our probe's series, or else a trainer's own that says much the same.
+
+        A run keeps to the one that began first. Where there are both, that is the probe's.
+        """
+        if "series" not in state:
+            began = [
+                (self.series[n].steps[0], n != ours, n) for n in (ours, logged) if n in self.series
+            ]
+            if not began:
+                return ours, NO_POINTS
+            state["series"] = min(began)[2]
+        return state["series"], self.points(state["series"])
 
     def heard(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

@@ -1,0 +1,123 @@
+"""Train the corpus under rlvitals and judge its alerts through the public interface.
+
+    python score.py [--seeds 0 1 2] [--also MORE_CASES.py] [NAME_PREFIX ...]
+
+A run fails when it raises or its weights stop being finite; one that does neither is
+taken to fail at its last step. To pass:
+
+  gradual  an alarm in the first half of the way from onset to failure, a webhook
+           received before the failure, and the right diagnosis
+  sudden   an alarm with the right cause within 8 steps of the fault, a webhook,
+           and the right diagnosis
+  healthy  no alarm, no webhook, no diagnosis
+
+An alarm is an alert of severity warning or critical. One before the onset fails the
+case, unless it foretells the right cause.
+"""
+
+import argparse
+import runpy
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from cases import CASES, Case
+from harness import Receiver, Server
+from rlvitals import VitalsCallback
+
+SLACK = 8
+
+
+class Truth(BaseCallback):
+    """When the run really failed, observed without rlvitals."""
+
+    step: int | None = None
+    at = 0.0
+
+    def mark(self) -> None:
+        if self.step is None:
+            self.step, self.at = self.model.num_timesteps, time.monotonic()
+
+    def _on_step(self) -> bool:
+        weights = self.model.policy.parameters()
+        if self.n_calls % 32 == 0 and not all(w.isfinite().all() for w in weights):
+            self.mark()
+        return True
+
+
+def judge(name: str, case: Case, seed: int, server: Server, receiver: Receiver) -> tuple[str, str]:
+    """Return what was wrong (empty if nothing) and a line of figures."""
+    model, truth, vitals = case.build(seed), Truth(), VitalsCallback(name, url=server.url)
+    raised = None
+    try:
+        model.learn(case.steps, callback=[vitals, truth])
+    except (ValueError, RuntimeError) as error:
+        raised = error
+    truth.mark()
+    vitals.flush(timeout=30)
+    deadline = time.monotonic() + 3
+    while not receiver.fired(name) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+    alerts = server.of(name, "alerts")["items"]
+    alarms = sorted((a for a in alerts if a["severity"] != "info"), key=lambda a: a["step"])
+    cause, posts = server.of(name, "diagnosis")["cause"], receiver.fired(name)
+    first = f"{alarms[0]['cause']} at {alarms[0]['step']}" if alarms else "none"
+    figures = f"first alarm {first}; ended or failed at {truth.step}; {len(posts)} webhooks"
+
+    if case.kind == "healthy":
+        checks = {f"raised {raised!r}": not raised, "false alarm": not (alarms or posts or cause)}
+    else:
+        early = [a for a in alarms if a["step"] < case.onset - SLACK]
+        checks = {
+            "false alarm before the onset": all(a["cause"] in case.causes for a in early),
+            f"diagnosed {cause}": cause in case.causes,
+            "no webhook": bool(posts),
+        }
+    if case.kind == "gradual":
+        checks["late alarm"] = bool(alarms) and alarms[0]["step"] <= (case.onset + truth.step) / 2
+        checks["webhook after the failure"] = not posts or posts[0] < truth.at
+    if case.kind == "sudden":
+        checks["no alarm at the fault"] = any(
+            a["cause"] in case.causes and abs(a["step"] - case.onset) <= SLACK for a in alarms
+        )
+    return ", ".join(fault for fault, holds in checks.items() if not holds), figures
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("prefixes", nargs="*", default=[""])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--also", help="a file that registers more cases")
+    args = parser.parse_args()
+    if args.also:
+        runpy.run_path(args.also)
+    chosen = {n: c for n, c in CASES.items() if n.startswith(tuple(args.prefixes))}
+    if not chosen:
+        parser.error("no case has such a name")
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", RuntimeWarning)
+
+    tried, passed, receiver = Counter(), Counter(), Receiver()
+    with tempfile.TemporaryDirectory() as home, Server(Path(home)) as server:
+        server.call("webhooks", {"url": receiver.url, "format": "generic"})
+        for name, case in chosen.items():
+            for seed in args.seeds:
+                faults, figures = judge(f"{name}-{seed}", case, seed, server, receiver)
+                tried[case.kind] += 1
+                passed[case.kind] += not faults
+                print(f"{name} seed {seed}: {faults or 'ok'} ({figures})", flush=True)
+    print(", ".join(f"{kind} {passed[kind]}/{tried[kind]}" for kind in tried))
+    return int(passed.total() < tried.total())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

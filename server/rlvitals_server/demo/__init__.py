@@ -1,0 +1,1 @@
+"""`rlvitals demo`. Nothing is canned: what goes wrong follows from an env and its settings."""

@@ -1,0 +1,342 @@
+"""Each number against a calculation that shares no code with the probes."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from torch import nn
+
+from rlvitals import Run, VitalsCallback
+from rlvitals.probes import gradients
+from support.models import (
+    BOX,
+    BRANCHES,
+    DEVICE,
+    DISCRETE,
+    MIXED,
+    SWITCHES,
+    VECTOR,
+    Noise,
+    noise_envs,
+    tiny,
+)
+from support.spooled import NO_SERVER, Spooled
+
+
+def close(actual, expected):
+    assert len(expected)
+    np.testing.assert_allclose(actual, np.array(expected, float), rtol=2e-4, atol=2e-6)
+
+
+def host(tensor):
+    return tensor.detach().cpu().double().numpy()
+
+
+class Witness(BaseCallback):
+    """Keeps what `look` makes of each step."""
+
+    def __init__(self, look):
+        super().__init__()
+        self.look, self.seen = look, []
+
+    def _on_step(self):
+        with torch.no_grad():
+            self.seen.append(self.look(self.model, self.locals))
+        return True
+
+
+def learn(model, look=lambda *_: None, steps=64, **options):
+    witness = Witness(look)
+    model.learn(steps, callback=[witness, VitalsCallback(url=NO_SERVER, **options)])
+    return Spooled(), witness.seen
+
+
+def latent(model, step):
+    return model.policy.mlp_extractor.forward_actor(step["obs_tensor"])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "space", "sizes"),
+    [
+        ("PPO", DISCRETE, [5]),
+        ("A2C", BRANCHES, [3, 2, 4]),
+        ("MaskablePPO", DISCRETE, [5]),
+        ("MaskablePPO", BRANCHES, [3, 2, 4]),
+        ("MaskablePPO", SWITCHES, [2, 2, 2]),
+    ],
+)
+def test_logits_masks_and_entropy(algorithm, space, sizes):
+    def look(model, step):
+        logits = host(model.policy.action_net(latent(model, step)))
+        masks = step.get("action_masks", np.ones_like(logits, bool))
+        choices = [
+            row[legal]
+            for env_logits, env_mask in zip(logits, masks, strict=True)
+            for row, legal in zip(
+                np.split(env_logits, np.cumsum(sizes)[:-1]),
+                np.split(env_mask, np.cumsum(sizes)[:-1]),
+                strict=True,
+            )
+        ]
+        chances = [np.exp(row) / np.exp(row).sum() for row in choices]
+        most = sum(np.log(len(row)) for row in choices)
+        return {
+            "logit_min": logits[masks].min(),
+            "logit_max": logits[masks].max(),
+            "logit_gap": max(np.ptp(row) for row in choices),
+            "entropy_share": -sum(p @ np.log(p) for p in chances) / most if most else None,
+            "value_min": host(step["values"]).min(),
+            "value_max": host(step["values"]).max(),
+        } | (
+            {"mask_sparsity": 1 - masks.mean(), "legal_actions_min": min(map(len, choices))}
+            if "action_masks" in step
+            else {}
+        )
+
+    recorded, seen = learn(tiny(algorithm, noise_envs(space), {"ortho_init": False}), look)
+    for name in seen[0]:
+        close(recorded[name], [step[name] for step in seen if step[name] is not None])
+
+
+def test_each_switch_is_a_choice_of_two():
+    def look(model, step):
+        logits = model.policy.action_net(latent(model, step))
+        entropy = torch.distributions.Bernoulli(logits=logits).entropy()
+        return host(logits.abs().max()), host(entropy.mean()) / np.log(2)
+
+    recorded, seen = learn(tiny("PPO", noise_envs(SWITCHES), {"ortho_init": False}), look)
+    close(np.c_[recorded["logit_gap"], recorded["entropy_share"]], seen)
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_sigma_and_raw_actions(use_sde):
+    def look(model, step):
+        stds = host(model.policy.log_std.exp())
+        if use_sde:
+            stds = np.sqrt(host(latent(model, step)) ** 2 @ stds**2 + 1e-6)
+        return stds.min(), stds.max(), np.abs(step["actions"]).max() / 2
+
+    model = tiny("PPO", noise_envs(BOX), {"log_std_init": 1}, use_sde=use_sde, learning_rate=0.05)
+    recorded, seen = learn(model, look)
+    close(np.c_[recorded["std_min"], recorded["std_max"], recorded["action_scale"]], seen)
+    assert recorded["action_scale"].max() > 1  # from before clipping
+
+
+def test_observations_and_rewards_as_the_network_sees_them():
+    def look(_, step):
+        observation, rewards = step["new_obs"], step["rewards"]
+        everything = np.concatenate([part.ravel() for part in observation.values()])
+        size = max(np.abs(observation["pos"]).max(), observation["camera"].max() / 255)
+        return everything.min(), everything.max(), size, rewards.min(), rewards.max()
+
+    recorded, seen = learn(tiny("PPO", noise_envs(DISCRETE, MIXED)), look)
+    names = ("obs_min", "obs_max", "obs_abs_max", "reward_min", "reward_max")
+    close(np.transpose([recorded[name] for name in names]), seen)
+    assert recorded.steps["vitals/obs_max"] == list(range(2, 66, 2))
+
+
+def norm(tensors):
+    return np.sqrt(sum((host(tensor) ** 2).sum() for tensor in tensors))
+
+
+@pytest.fixture(params=["in place", "deferred"])
+def either_path(request, monkeypatch):
+    """The second is how tensors on a GPU are measured."""
+    if request.param == "deferred":
+        monkeypatch.setattr(gradients, "as_arrays", lambda _: None)
+
+
+def test_gradient_norm_is_from_before_clipping(monkeypatch, either_path):
+    norms, weights, clip = [], [], torch.nn.utils.clip_grad_norm_
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *a: norms.append(host(clip(*a))))
+    model = tiny("PPO", noise_envs(), max_grad_norm=0.01, learning_rate=lambda left: left + 0.1)
+    parameters = list(model.policy.parameters())
+    model.policy.optimizer.register_step_post_hook(lambda *_: weights.append(norm(parameters)))
+    recorded, _ = learn(model)
+    assert min(norms) > 0.01
+    close(recorded["grad_norm"], norms)
+    close(recorded["weight_norm"], weights)
+    close(recorded["learning_rate"], [0.6, 0.1])
+    assert recorded.steps["vitals/grad_norm"] == [32] * 4 + [64] * 4
+
+
+def test_each_optimiser_has_its_own_norm(either_path):
+    model, norms = tiny("SAC", noise_envs(BOX)), {}
+    optimizers = {"actor": model.actor.optimizer, "critic": model.critic.optimizer}
+    for name, optimizer in {**optimizers, "ent_coef": model.ent_coef_optimizer}.items():
+        optimizer.register_step_pre_hook(
+            lambda o, *_, name=name: norms.setdefault(name, []).append(
+                norm(p.grad for p in o.param_groups[0]["params"])
+            )
+        )
+    recorded, _ = learn(model)
+    for name in ("actor", "critic", "ent_coef"):
+        close(recorded[f"grad_norm/{name}"], norms[name])
+    close(recorded["grad_norm"], norms["critic"])
+    assert recorded.values["train/ent_coef"][0] == 1
+    assert len(recorded.values["train/ent_coef"]) == len(norms["ent_coef"])
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "RecurrentPPO"])
+def test_the_largest_log_ratio_leaves_padding_out(algorithm, monkeypatch):
+    ratios, exp = [], torch.exp
+
+    def spying_exp(tensor):
+        ratios.append(host(tensor))
+        return exp(tensor)
+
+    model, masks = tiny(algorithm, noise_envs(), learning_rate=0.05), []
+    get_samples = type(model.rollout_buffer)._get_samples
+
+    def spying_samples(*arguments):
+        samples = get_samples(*arguments)
+        masks.append(host(getattr(samples, "mask", torch.ones(16))) > 0)
+        return samples
+
+    monkeypatch.setattr(type(model.rollout_buffer), "_get_samples", spying_samples)
+    monkeypatch.setattr(torch, "exp", spying_exp)  # called twice for each minibatch
+    recorded, _ = learn(model)
+    expected = [np.abs(ratio[mask]).max() for ratio, mask in zip(ratios[::2], masks, strict=True)]
+    close(recorded["log_ratio_max"], expected)
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "QRDQN", "SAC", "TD3", "TQC"])
+def test_q_values_and_sigma_on_replay_batches(algorithm, monkeypatch):
+    model = tiny(algorithm, noise_envs(DISCRETE if "DQN" in algorithm else BOX))
+    sample, values, stds = type(model.replay_buffer).sample, [], []
+
+    def spying_sample(*arguments, **options):
+        batch = sample(*arguments, **options)
+        policy = model.policy
+        with torch.no_grad():
+            if algorithm == "DQN":
+                q = policy.q_net.q_net(batch.observations)
+            elif algorithm == "QRDQN":
+                q = policy.quantile_net.quantile_net(batch.observations).view(32, -1, 5).mean(1)
+            else:
+                pairs = torch.cat([batch.observations, batch.actions], 1)
+                q = torch.stack([net(pairs).mean(1) for net in policy.critic.q_networks])
+            values.append((host(q.min()), host(q.max())))
+            if algorithm in ("SAC", "TQC"):
+                sigma = policy.actor.log_std(policy.actor.latent_pi(batch.observations)).exp()
+                stds.append((host(sigma.min()), host(sigma.max())))
+        return batch
+
+    monkeypatch.setattr(type(model.replay_buffer), "sample", spying_sample)
+    recorded, _ = learn(model)
+    close(np.c_[recorded["value_min"], recorded["value_max"]], values)
+    if stds:
+        close(np.c_[recorded["std_min"], recorded["std_max"]], stds)
+
+
+@pytest.mark.parametrize(("activation", "bias"), [(nn.ReLU, -100), (nn.Tanh, 100)])
+def test_dead_and_saturated_units(activation, bias, monkeypatch):
+    monkeypatch.setattr("rlvitals.probes.hub.DRAIN_SECONDS", 3600)
+    model = tiny("PPO", noise_envs(), {"activation_fn": activation}, learning_rate=0)
+    model.policy.mlp_extractor.policy_net[0].bias.data[:4] = bias
+    recorded, seen = learn(model, lambda model, step: host(latent(model, step).abs().max()))
+    close(recorded["hidden_inactive"], [4 / 16])
+    close(recorded["hidden_abs_max"], [max(seen)])
+
+
+@pytest.mark.parametrize("monitored", [True, False])
+def test_episodes_with_and_without_a_monitor(monitored):
+    env = noise_envs() if monitored else DummyVecEnv([Noise, Noise])
+    env = VecNormalize(env)
+    recorded, rewards = learn(tiny("PPO", env), lambda *_: env.get_original_reward())
+    close(recorded["episode_return"], np.reshape(rewards[:28], (4, 7, 2)).sum(1).ravel())
+    assert recorded["episode_length"].tolist() == [7] * 8
+    assert recorded["episode_env"].tolist() == [0, 1] * 4
+    assert len(recorded.heard("missing_monitor")) == (not monitored)
+    assert recorded["episode_window"].tolist() == ([4, 8] if monitored else [])
+
+
+def test_every_update_is_logged_once_at_its_own_step():
+    model = tiny("PPO", noise_envs())
+    recorded, _ = learn(model)
+    assert recorded.steps["train/loss"] == recorded.steps["rollout/ep_rew_mean"] == [32, 64]
+    assert recorded.values["train/loss"][-1] == model.logger.name_to_value["train/loss"]
+    config = recorded.heard("config")[0]["data"]
+    assert config["versions"]["torch"] == torch.__version__
+    assert {"clip_range": 0.2, "n_steps": 16}.items() <= config["hyperparameters"].items()
+
+
+def test_vitals_can_be_mirrored_into_the_logger(tmp_path):
+    model = tiny("PPO", noise_envs())
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    recorded, _ = learn(model, mirror=True)
+    table = np.genfromtxt(tmp_path / "progress.csv", delimiter=",", names=True)
+    close(table["vitalsobs_max"], recorded["obs_max"].reshape(2, -1).max(1))
+    close(table["vitalsobs_min"], recorded["obs_min"].reshape(2, -1).min(1))
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_nan_is_found_in_the_envs_own_data(normalised):
+    def glitch(env, observation, reward):
+        if env.total == 5 and env.np_random_seed == 1:
+            observation["pos"][2] = np.inf
+        return observation, reward
+
+    env = noise_envs(DISCRETE, spaces.Dict({"pos": VECTOR}), glitch)
+    model = tiny("DQN", VecNormalize(env) if normalised else env, learning_starts=1000)
+    with np.errstate(all="ignore"):
+        recorded, actions = learn(model, lambda _, step: int(step["actions"][1]))
+    assert recorded["nonfinite_obs"].nonzero()[0].tolist() == [4]
+    assert recorded["nonfinite_obs"].sum() == 1
+    (event,) = recorded.heard("nonfinite")
+    where = {"env": 1, "key": "pos", "index": [2], "value": "Infinity", "action": actions[4]}
+    assert (event["step"], where.items() <= event["data"].items()) == (10, True)
+
+
+def test_a_nan_in_the_last_observation_of_an_episode_is_found():
+    env = noise_envs(DISCRETE, VECTOR, lambda e, obs, r: (obs * (np.nan if e.total == 7 else 1), r))
+    recorded, _ = learn(tiny("DQN", env, learning_starts=1000))
+    assert recorded["nonfinite_obs"][6] == recorded["nonfinite_obs"].sum() == 6
+
+
+def test_fractions_in_an_integer_space_are_noticed():
+    integers = spaces.Box(0, 9, (3,), np.int64)
+    env = noise_envs(DISCRETE, integers, lambda _, obs, reward: (obs + 0.5, reward))
+    recorded, _ = learn(tiny("PPO", env))
+    assert [event["data"]["dtype"] for event in recorded.heard("lossy_dtype")] == ["int64"]
+
+
+class OwnHead(ActorCriticPolicy):
+    def _get_action_dist_from_latent(self, latent_pi):
+        return self.action_dist.proba_distribution(latent_pi[:, :5])
+
+
+def test_a_custom_policy_gets_what_can_be_measured_and_one_note():
+    recorded, _ = learn(PPO(OwnHead, noise_envs(), n_steps=16, batch_size=16, device=DEVICE))
+    (note,) = recorded.heard("note")
+    assert "logits" in note["data"]["text"]
+    assert (len(recorded["logit_max"]), len(recorded["value_max"])) == (0, 32)
+    assert len(recorded["grad_norm"]) == 40
+
+
+def test_a_hand_written_loop_names_the_layer_before_clipping_spreads_the_nan(either_path):
+    network = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2)).to(DEVICE)
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.1)
+    with Run("loop", NO_SERVER) as run:
+        run.watch(network, optimizer)
+        logits = torch.tensor([[1.0, 5.0, -2.0]], device=DEVICE)
+        run.logits(logits, mask=[True, False, True], step=7)
+        logits += 100
+        run.inputs(np.array([0.5, -3.0]), 2)
+        network(torch.ones(3, device=DEVICE)).sum().backward()
+        network[1].weight.grad[0, :2] = torch.nan
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        copy.deepcopy(optimizer)
+    recorded = Spooled()
+    names = ("logit_gap", "obs_abs_max", "reward_max", "nonfinite_grad", "nonfinite_weights")
+    assert [recorded[name].tolist() for name in names] == [[3], [3], [2], [2], [26]]
+    gradient = recorded.heard("nonfinite")[0]
+    assert (gradient["step"], gradient["data"]["layer"]) == (7, "1.weight")

@@ -1,0 +1,37 @@
+"""Put made-up streams before the rules, with no server."""
+
+import json
+
+import numpy as np
+
+from rlvitals_server.rules import engine
+from rlvitals_server.rules.config import rule_book
+from rlvitals_server.rules.window import AttemptFacts, Event
+from rlvitals_server.series.layout import Points
+
+
+def curve(function, steps=20_000, every=1):
+    """`function` of an array of steps, at every `every`th step."""
+    at = np.arange(every, steps + 1, every)
+    with np.errstate(all="ignore"):
+        return Points(at, np.broadcast_to(function(at), at.shape).astype(float))
+
+
+def judge(series, config=None, events=(), cuts=(), rules=None):
+    """The findings. A cut is a step and a seed, which shares that step's points between batches."""
+    config, book, state, findings = config or {}, rule_book(rules or {}), {}, []
+    events = [Event("config", 0, config), *(Event(*event) for event in events)]
+    taken, reached = dict.fromkeys(series, 0), 0
+    for cut, seed in [*sorted(cuts), (2**60, 0)]:
+        batch, random = {}, np.random.default_rng(seed)
+        for name, points in series.items():
+            low, high = points.steps.searchsorted(cut), points.steps.searchsorted(cut, "right")
+            end = max(taken[name], random.integers(low, high + 1))
+            if end > taken[name]:
+                batch[name], taken[name] = points[taken[name] : end], end
+        due, events = [e for e in events if e.step <= cut], [e for e in events if e.step > cut]
+        reached = max([reached, *(int(points.steps[-1]) for points in batch.values())])
+        facts = AttemptFacts("sb3", config=config)
+        findings += engine.judge(book, state, batch, due, step=reached, attempt=facts)
+        state = json.loads(json.dumps(state))  # as the database does
+    return findings
