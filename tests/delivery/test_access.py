@@ -1,6 +1,7 @@
 import gzip
 import re
 from json import loads
+from typing import get_args
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_a_server_that_others_can_reach_makes_itself_one_token(make_api, setting
 
 def test_every_route_needs_the_right_scope(make_api):
     api = make_api(host="0.0.0.0", token=ADMIN)
-    held = {scope: bearer(new_token(api, scope)["token"]) for scope in ("ingest", "read", "admin")}
+    held = {scope: bearer(new_token(api, scope)["token"]) for scope in get_args(tokens.Scope)}
     allowed = {scope: set() for scope in held}
     for template, operations in api.http.get("/openapi.json").json()["paths"].items():
         path = re.sub(r"{\w+}", "999", template)
@@ -78,7 +79,8 @@ def test_every_route_needs_the_right_scope(make_api):
     assert {method for method, _ in allowed["read"]} == {"get"}
     assert {("get", "/runs"), ("get", "/metrics")} < allowed["read"]
     assert not [path for _, path in allowed["read"] if path.startswith(("/webhooks", "/tokens"))]
-    assert allowed["ingest"] | allowed["read"] | {("delete", "/runs/999")} < allowed["admin"]
+    assert allowed["import"] == allowed["ingest"] | allowed["read"]
+    assert allowed["import"] | {("delete", "/runs/999")} < allowed["admin"]
     assert [api.http.get(path).status_code for path in ("/", "/healthz")] == [200, 200]
 
 

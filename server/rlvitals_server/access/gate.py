@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from rlvitals.settings import is_loopback
 from rlvitals_server.access import bodies
 from rlvitals_server.access.refusal import Refusal
-from rlvitals_server.access.tokens import Keyring
+from rlvitals_server.access.tokens import GRANTED_BY, Keyring
 from rlvitals_server.db.database import OUTAGES
 from rlvitals_server.services import Services
 from rlvitals_server.settings import Settings
@@ -117,8 +117,9 @@ class Gate:
                 raise Refusal(503, self._services.note_outage(error)) from None
         if held is None:
             raise Refusal(401, "the token is wrong or revoked: check RLVITALS_TOKEN, or sign in")
-        if held not in (needed, "admin"):
-            raise Refusal(403, f"this needs a token with the scope {needed}, and yours has {held}")
+        if held not in GRANTED_BY[needed]:
+            enough = " or ".join(GRANTED_BY[needed])
+            raise Refusal(403, f"this needs a token with the scope {enough}, and yours has {held}")
 
 
 def _is_ip(name: str) -> bool:

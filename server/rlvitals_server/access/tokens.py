@@ -15,7 +15,13 @@ from rlvitals_server.access.tables import SignIn, Token
 from rlvitals_server.db.database import lock_name
 from rlvitals_server.services import Services
 
-Scope = Literal["ingest", "read", "admin"]
+Scope = Literal["ingest", "read", "import", "admin"]
+# An import sends data, and also reads how much of the log the server has already.
+GRANTED_BY = {
+    "ingest": ("ingest", "import", "admin"),
+    "read": ("read", "import", "admin"),
+    "admin": ("admin",),
+}
 
 SESSION_SECONDS = 30 * 86_400
 # How long another server on the same database may go on trusting what was revoked.

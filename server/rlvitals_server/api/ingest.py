@@ -36,7 +36,10 @@ class Receipts(BaseModel):
     openapi_extra={
         "requestBody": {
             "required": True,
-            "content": {wire.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}},
+            "content": {
+                kind: {"schema": {"type": "string", "format": "binary"}}
+                for kind in (wire.MEDIA_TYPE, "application/octet-stream")
+            },
         }
     },
 )

@@ -15,7 +15,7 @@ app.add_typer(commands, name="token", no_args_is_help=True)
 @commands.command()
 def add(
     name: Annotated[str, typer.Argument(help="Who or what will hold it.")],
-    scope: Annotated[str, typer.Option(help="ingest (trainers), read or admin.")],
+    scope: Annotated[str, typer.Option(help="ingest (trainers), read, import (both) or admin.")],
     url: Url = None,
 ) -> None:
     """Make a token and print it. It is never shown again."""
