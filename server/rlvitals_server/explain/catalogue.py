@@ -55,8 +55,8 @@ def _nonfinite_output(what: str, tensor: PrintedTensor | None) -> Explanation:
         advice = both
     elif tensor.bad_rows == len(tensor.rows):
         shown = f"All {len(tensor.rows)} printed rows are {tensor.bad_kinds}"
-        shown += ", which points to the weights: an update has ruined them."
-        advice = _FIND_THE_FIRST
+        shown += ", which points to the weights: an update has probably ruined them."
+        advice = f"{_FIND_THE_FIRST} If nothing grew, check the observations and `VecNormalize`."
     else:
         shown = f"Only {tensor.bad_rows} of {len(tensor.rows)} printed rows went {tensor.bad_kinds}"
         shown += ", which points to the input: some observations are bad."

@@ -92,8 +92,7 @@ def findings(lines: list[Line]) -> list[Finding]:
         for meaning in known:
             _count(kinds, meaning, Finding(**asdict(meaning), known=True), raised)
         if raised and not known and not raised.is_interrupt:
-            kind = raised.type, raised.event_data()["place"]
-            _count(kinds, kind, Finding(**asdict(_unknown(raised)), known=False), raised)
+            _count(kinds, raised.kind, Finding(**asdict(_unknown(raised)), known=False), raised)
     return list(kinds.values())
 
 

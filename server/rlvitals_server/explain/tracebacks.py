@@ -6,6 +6,9 @@ from typing import Any
 
 MOST_LINES = 600
 _OPENING = "Traceback (most recent call last)"
+# Ray raises a wrapper, whose message is the worker's traceback with this opening.
+_RAY_OPENING = "ray::"
+_DIGITS = str.maketrans("123456789", "0" * 9)
 _CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
 # What loggers, launchers and mail programs put before each line. One space belongs to it.
 _PREFIX = re.compile(
@@ -13,8 +16,8 @@ _PREFIX = re.compile(
         (?: \d{4}[-/]\d\d[-/]\d\d (?:[T\ _]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?)?
           | \d\d:\d\d:\d\d(?:[.,]\d+)?
           | [A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d\ \S+\ \S+:          # syslog
-          | \[[^\[\]]*?(?:[A-Za-df-hj-mo-z]|\d:\d)[^\[\]]*\]:?      # but no row of a tensor
-          | \([^()]*\bpid=[^()]*\)                                  # Ray
+          | \[(?!(?:[-+\ \d.,e]|nan|inf)*\](?!:))[^\[\]]*\]:?         # but no row of a tensor
+          | \(.*?\bpid=\d+[^()]*\)                                  # Ray
           | (?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)(?::[\w.]+:|\ +\S+:\d+\ --|\b:?)
           | [\w.-]+\ +\|                                            # Docker Compose
           | std(?:out|err)\ [FP] | \ *\d+:(?=\ ) | > | [│|]
@@ -60,6 +63,12 @@ class Raised:
         return f"{path.replace(chr(92), '/').rpartition('/')[2]}:{line} in {function}"
 
     @property
+    def kind(self) -> tuple[str, str]:
+        """The same for one fault, however it was wrapped and whatever numbers it prints."""
+        root = self.first or self
+        return root.type, " ".join(re.findall(r"[^\W\d]+", root.message)[:3])
+
+    @property
     def in_env(self) -> bool:
         return bool(_IN_ENV.search(self.traceback))
 
@@ -70,15 +79,15 @@ class Raised:
     def event_data(self) -> dict[str, Any]:
         message = self.message[:4000]
         if self.first:
-            message += f"\nThe chain began with {self.first.type}: {self.first.message[:300]}"
+            first = f"The chain began with {self.first.type}: {self.first.message[:300]}"
+            message = f"{message}\n{first}".strip()
         # `place` tells one kind from another, so without frames the first words must do.
-        words = " ".join(re.findall(r"[^\W\d]+", self.message)[:3])
         phases = [_PHASES[function] for *_, function in self.frames if function in _PHASES]
         return {
             "type": self.type,
             "message": message,
             "traceback": self.traceback,
-            "place": self.place or f"the log, as “{words}”",
+            "place": self.place or f"the log, as “{self.kind[1]}”",
             "phase": "env" if self.in_env else phases[-1] if phases else "unknown",
         }
 
@@ -118,6 +127,7 @@ class ExceptionScanner:
     def __init__(self) -> None:
         self._open: _Open | None = None
         self._chained = False
+        self._prefix = ""
 
     def feed(self, number: int, line: str) -> list[Raised]:
         """The exceptions that this line shows to be complete."""
@@ -126,10 +136,10 @@ class ExceptionScanner:
             word in line for word in ("Error", "Excep", "Inter", "Trace")
         ):
             return []
-        text = without_prefix(line)
-        if _OPENING in text:
-            text = text[text.index(_OPENING) :]
-            if current and (self._chained or not current.type or current.message == [""]):
+        text = self._bare(line)
+        if _OPENING in text or (self._chained and text.startswith(_RAY_OPENING)):
+            text = text[max(0, text.find(_OPENING)) :]
+            if current and (self._chained or current.message == [""]):
                 current.first = current.first or (current.raised() if self._chained else None)
                 current.type, current.message, self._chained = None, [], False
                 current.lines.append(text)
@@ -154,6 +164,15 @@ class ExceptionScanner:
             return done
         return []
 
+    def _bare(self, line: str) -> str:
+        """Whatever stood before `Traceback` is a prefix too, on lines that begin alike."""
+        shape = line.translate(_DIGITS)
+        if _OPENING in line:
+            self._prefix = shape[: line.index(_OPENING)]
+        elif self._prefix.strip() and shape.startswith(self._prefix.rstrip()):
+            line = line[len(self._prefix) :]
+        return without_prefix(line)
+
     def _begin_bare(self, number: int, text: str) -> None:
         """A retry loop often prints only `Exception: ...`."""
         head = _HEAD.match(text)
@@ -162,7 +181,8 @@ class ExceptionScanner:
 
     def _frames_or_head(self, current: _Open, text: str) -> None:
         head = _HEAD.match(text) or _OTHER_HEAD.match(text)
-        if head and not head[1].endswith("Warning"):
+        is_wrapper = head and (head[2] or "").startswith(_RAY_OPENING)
+        if head and not is_wrapper and not head[1].endswith("Warning"):
             if self._chained:
                 current.first, self._chained = current.first or current.raised(), False
             current.type, current.message = _short(head[1]), [head[2] or ""]

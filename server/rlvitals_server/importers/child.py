@@ -18,6 +18,8 @@ _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "S
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 # After the command has ended, its own children may keep its output open for ever.
 DRAIN_SECONDS = 1.0
+# A worker's traceback comes no longer than this before the trainer's.
+CASCADE_SECONDS = 15.0
 
 
 def _keyboard_reaches_child() -> bool:
@@ -120,12 +122,17 @@ class Child:
                 self._heard = time.monotonic()
 
     def take_exceptions(self, since: float) -> list[Raised]:
-        """Those printed since that `time.monotonic()`. Earlier ones are dropped."""
+        """The last that was printed since that `time.monotonic()`, and those that led up to it."""
         with self._lock:
             self._raised += [(self._heard, each) for each in self._scanner.flush()]
-            found = [raised for when, raised in self._raised if when >= since]
+            printed = list(self._raised)
             self._raised.clear()
-            return found
+        if not printed or printed[-1][0] < since:
+            return []
+        together = [raised for when, raised in printed if when > printed[-1][0] - CASCADE_SECONDS]
+        # Ray prints a worker's exception twice, and then one of its own that says nothing more.
+        kinds = {raised.kind: raised for raised in together}
+        return [raised for raised in kinds.values() if raised.type != "TuneError"] or together
 
     def wait(self, seconds: float) -> int | None:
         """Its exit code, which is negative for a signal, or None if it still runs."""

@@ -107,8 +107,8 @@ class Log:
         if missing and complete:
             notes.append(f"Not in this log, and so not checked: {'; '.join(missing)}.")
         notes.append(
-            "Only what the log holds is checked. It shows no stall, and shows a restart only where "
-            "it marks one or its counter goes back, with nothing on what state was lost."
+            "A log shows a restart only where it marks one or its counter goes back, and does not "
+            "show what state was lost."
         )
         if signals.REWARD_MEAN in have and signals.EPISODE_RETURN not in have:
             notes.append("Only means were logged, so any count of episodes is an estimate.")

@@ -137,6 +137,7 @@ class TextFile:
                 if self._read_landmarks(file) != self._landmarks:
                     self._replaced |= self.path.stat().st_size < self.offset
                     self._rewind()
+                file.seek(self.offset)
                 pieces, is_last = [], False
                 while not is_last:
                     data = file.read(READ_BYTES)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlvitals.guest import say_once
+from rlvitals.watchdog import BUSY, LONGEST_TICK_SECONDS, PACE_FACTOR
 from rlvitals_server.importers.discovery import Finder, Source
 from rlvitals_server.importers.entries import Entries, LogError
 from rlvitals_server.importers.log import Log
@@ -54,3 +55,30 @@ class Watcher:
             self._failing_since.pop(log, None)
             if len(entries):
                 yield log, entries
+
+
+class Silence:
+    """Tells when logs have stopped growing. They are written in bursts, so it is slow to."""
+
+    def __init__(self, stall_seconds: float) -> None:
+        self._shortest = BUSY * stall_seconds
+        self._looked = self._pause = self._longest = 0.0
+        self._growths, self._stalled = 0, False
+
+    def observe(self, grew: bool, now: float) -> tuple[str, dict[str, float]] | None:
+        """The event `stall` or `unstall`, if one is due."""
+        self._pause += min(now - self._looked, LONGEST_TICK_SECONDS)  # we may have been suspended
+        self._looked, pause, was_stalled = now, self._pause, self._stalled
+        if grew:
+            self._longest = max(self._longest, pause) if self._growths else 0.0
+            self._growths, self._pause, self._stalled = self._growths + 1, 0.0, False
+            return ("unstall", {"seconds": pause}) if was_stalled else None
+        has_pace = self._shortest and self._growths > 2
+        if (
+            has_pace
+            and not was_stalled
+            and pause > max(self._shortest, PACE_FACTOR * self._longest)
+        ):
+            self._stalled = True
+            return "stall", {"seconds": pause, "longest_pause": self._longest}
+        return None

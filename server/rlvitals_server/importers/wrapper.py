@@ -12,10 +12,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rlvitals import identity
+from rlvitals import identity, limits
 from rlvitals.attempt import Attempt, Destination
 from rlvitals.guest import harmless, say
 from rlvitals.transport import courier
+from rlvitals.watchdog import Watchdog
 from rlvitals_server.errors import UserError
 from rlvitals_server.explain.tracebacks import Raised
 from rlvitals_server.importers import naming
@@ -24,7 +25,7 @@ from rlvitals_server.importers.csv_rows import MONITOR
 from rlvitals_server.importers.discovery import default_name
 from rlvitals_server.importers.log import Log
 from rlvitals_server.importers.timeline import Ending, Piece
-from rlvitals_server.importers.watching import POLL_SECONDS, Watcher
+from rlvitals_server.importers.watching import POLL_SECONDS, Silence, Watcher
 
 # A traceback from longer before the end than this was survived, and is not the cause.
 RECENT_SECONDS = 120.0
@@ -50,6 +51,8 @@ class _Feed:
         self.attempt = Attempt(
             self._run, self._destination, source="command", start_counter=start_counter
         )
+        # Its own would look at our stack, and knows nothing of logs that are written in bursts.
+        self.attempt.watchdog = Watchdog(self._run.lineage, 0, self.attempt.event)
         self.attempt.event("config", {"command": self._program})
 
     def restart(self, raised: list[Raised], ending: Ending, start_counter: int | None) -> None:
@@ -88,10 +91,14 @@ class _Monitor:
         self._destination, self._program = to, program
         self._main = _Feed(run, to, program)
         self._feeds: dict[Log, _Feed] = {}
+        self._silence = Silence(limits.stall_seconds())
 
     @harmless
     def poll(self, last: bool = False) -> None:
-        for log, entries in self._watcher.poll(last) if self._watcher else ():
+        grown = list(self._watcher.poll(last)) if self._watcher else []
+        if event := self._silence.observe(bool(grown), time.monotonic()):
+            self._main.attempt.event(*event)
+        for log, entries in grown:
             if not (entries.points or log in self._feeds):
                 continue
             feed = self._feeds[log] = self._feeds.get(log) or self._feed_for(log)
