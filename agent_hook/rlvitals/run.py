@@ -159,9 +159,8 @@ class Run:
     def _record(self, values: Mapping[str, Any], step: Any) -> None:
         if not self._move_to(step):
             return
-        assert self._step is not None
         try:
-            self._buffer.add_row(self._step, values)
+            self._buffer.add_row(int(step), values)  # another thread may have moved `_step` on
         except AttributeError:
             say_once("log-values", f"log() takes a dict of numbers, not {type(values).__name__}")
         if len(self._buffer.items) > BACKLOG_ROWS:

@@ -21,7 +21,6 @@ import sys
 import tempfile
 import time
 import warnings
-from collections import Counter
 from pathlib import Path
 
 import torch
@@ -30,6 +29,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from cases import CASES, Case
 from harness import Receiver, Server
 from rlvitals import VitalsCallback
+from table import Outcome, forecast_error, markdown
 
 SLACK = 8
 
@@ -51,9 +51,10 @@ class Truth(BaseCallback):
         return True
 
 
-def judge(name: str, case: Case, seed: int, server: Server, receiver: Receiver) -> tuple[str, str]:
-    """Return what was wrong (empty if nothing) and a line of figures."""
-    model, truth, vitals = case.build(seed), Truth(), VitalsCallback(name, url=server.url)
+def judge(title: str, case: Case, seed: int, server: Server, receiver: Receiver) -> Outcome:
+    """Its `faults` say what was wrong, and are empty if nothing was."""
+    name = f"{title}-{seed}"
+    model, truth, vitals = case.build(seed), Truth(), VitalsCallback(name, server.url, verbose=0)
     raised = None
     try:
         model.learn(case.steps, callback=[vitals, truth])
@@ -68,8 +69,6 @@ def judge(name: str, case: Case, seed: int, server: Server, receiver: Receiver) 
     alerts = server.of(name, "alerts")["items"]
     alarms = sorted((a for a in alerts if a["severity"] != "info"), key=lambda a: a["step"])
     cause, posts = server.of(name, "diagnosis")["cause"], receiver.fired(name)
-    first = f"{alarms[0]['cause']} at {alarms[0]['step']}" if alarms else "none"
-    figures = f"first alarm {first}; ended or failed at {truth.step}; {len(posts)} webhooks"
 
     if case.kind == "healthy":
         checks = {f"raised {raised!r}": not raised, "false alarm": not (alarms or posts or cause)}
@@ -87,7 +86,12 @@ def judge(name: str, case: Case, seed: int, server: Server, receiver: Receiver) 
         checks["no alarm at the fault"] = any(
             a["cause"] in case.causes and abs(a["step"] - case.onset) <= SLACK for a in alarms
         )
-    return ", ".join(fault for fault, holds in checks.items() if not holds), figures
+    faults = ", ".join(fault for fault, holds in checks.items() if not holds)
+    first, error = (
+        alarms[0]["step"] if alarms else None,
+        forecast_error(name, cause, server, receiver),
+    )
+    return Outcome(title, case.kind, faults, truth.step, first, case.onset, error)
 
 
 def main() -> int:
@@ -106,17 +110,16 @@ def main() -> int:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", RuntimeWarning)
 
-    tried, passed, receiver = Counter(), Counter(), Receiver()
+    outcomes, receiver = [], Receiver()
     with tempfile.TemporaryDirectory() as home, Server(Path(home)) as server:
         server.call("webhooks", {"url": receiver.url, "format": "generic"})
         for name, case in chosen.items():
             for seed in args.seeds:
-                faults, figures = judge(f"{name}-{seed}", case, seed, server, receiver)
-                tried[case.kind] += 1
-                passed[case.kind] += not faults
-                print(f"{name} seed {seed}: {faults or 'ok'} ({figures})", flush=True)
-    print(", ".join(f"{kind} {passed[kind]}/{tried[kind]}" for kind in tried))
-    return int(passed.total() < tried.total())
+                outcomes.append(found := judge(name, case, seed, server, receiver))
+                figures = f"first alarm {found.first_alarm}; ended or failed at {found.steps}"
+                print(f"{name} seed {seed}: {found.faults or 'ok'} ({figures})", flush=True)
+    print(f"\n{markdown(outcomes)}")
+    return int(any(outcome.faults for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ def test_the_chain_runs_from_the_input_to_the_exception(api):
 def test_a_cause_comes_first_though_its_symptom_was_noticed_sooner(api):
     growth = 2 ** (np.maximum(0, STEPS - 3000) / 500)
     columns = {s.OBS_ABS_MAX: growth, s.VALUE_MAX: 8 * growth, s.REWARD_ABS_MAX: STEPS * 0 + 1}
+    columns[s.EPISODE_RETURN] = STEPS * 0 + 1
     FakeTrainer(api).send(STEPS, columns, [("config", 0, {"hyperparameters": {"gamma": 0.99}})])
     assert api.items("run", "alerts")[0]["cause"] == "value_divergence"
     assert chain(api) == ["observation_scale", "value_divergence"]

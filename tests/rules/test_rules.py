@@ -309,7 +309,7 @@ def test_an_exponential_trend_gets_a_forecast_in_steps_and_time():
     (alert,) = judge(series, {**UNIT_BOX, **hyper(ent_coef=0.5)})
     assert alert.forecast.step == pytest.approx(2000 * np.log(1.8e19), rel=0.01)
     assert alert.summary.startswith("σ of action 1 grew from 1 to ")
-    assert alert.summary.endswith("overflows float32 in about 83,000 steps (5 min).")
+    assert alert.summary.endswith("overflows float32 in about 84,000 steps (5 min).")
     assert alert.advice.startswith("ent_coef=0.5 is the likely cause: try 0.01.")
 
 

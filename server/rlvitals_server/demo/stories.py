@@ -39,9 +39,6 @@ class PetShop(gym.Env[Any, Any]):
     observation_space = gym.spaces.Box(0, 1, (KINDS,), np.float32)
     action_space = gym.spaces.Discrete(PETS)
 
-    def __init__(self) -> None:
-        self._sales = 0
-
     def _next_customer(self) -> Any:
         self._wish = int(self.np_random.integers(self.KINDS))
         self._stock = self.np_random.random(self.PETS) < 0.08
@@ -57,9 +54,8 @@ class PetShop(gym.Env[Any, Any]):
         return self._next_customer(), {}
 
     def step(self, action: Any) -> Step:
-        self._sales += 1
-        if self._sales % 4500 == 0:
-            raise IndexError(f"the till has no slot for sale {self._sales}")
+        if self.np_random.random() < 1 / 12_000:
+            raise IndexError(f"pet {action} has run away")
         self._served += 1
         reward = float(action == self._wish) * self.np_random.exponential()
         return self._next_customer(), reward, self._served == self.CUSTOMERS, False, {}
@@ -95,7 +91,7 @@ def _restarting() -> BaseAlgorithm:
 
 
 STORIES = (
-    Story("cartpole", _healthy, 50_000),
+    Story("cartpole", _healthy, 40_000),
     Story("thermostat", _diverging, 100_000),
-    Story("pet-shop", _restarting, 45_000, retries=True),
+    Story("pet-shop", _restarting, 36_000, retries=True),
 )

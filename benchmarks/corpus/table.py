@@ -1,0 +1,79 @@
+"""What `score.py` found, as the Markdown table in the docs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from harness import Receiver, Server
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: str
+    kind: str
+    faults: str
+    steps: int  # at which it ended or failed
+    first_alarm: int | None
+    onset: int
+    forecast_error: float | None
+
+
+def forecast_error(
+    name: str, cause: str | None, server: Server, receiver: Receiver
+) -> float | None:
+    """Of the first forecast sent for the diagnosed cause, as a share of the steps it really took.
+
+    None if there was none, or if the run ended before its series reached the forecast's value.
+    """
+    sent = [
+        alert
+        for _, body in receiver.posts
+        if body["type"] == "alert.fired" and body["data"]["run"]["name"] == name
+        for alert in body["data"]["alerts"]
+        if alert["cause"] == cause and alert["forecast"]
+    ]
+    if not sent:
+        return None
+    forecast = sent[0]["forecast"]
+    plot = server.of(name, "series", name=sent[0]["series"], max_points=5000)
+    rising = forecast["value"] > forecast["from_value"]
+    for step, low, high in zip(plot["step"], plot["min"], plot["max"], strict=True):
+        if high is not None and (high >= forecast["value"] if rising else low <= forecast["value"]):
+            return (forecast["step"] - step) / max(1, step - forecast["from_step"])
+    return None
+
+
+def _span(values: list[float], form: str) -> str:
+    ends = (
+        dict.fromkeys(format(value, form) for value in (min(values), max(values))) if values else []
+    )
+    return " to ".join(ends) or "–"
+
+
+def markdown(outcomes: list[Outcome]) -> str:
+    by_case = defaultdict(list)
+    for outcome in outcomes:
+        by_case[outcome.case].append(outcome)
+    lines = [
+        "| Case | Kind | Passed | Alarm after onset, steps | Lead, steps | Forecast error | Missed |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for case, runs in by_case.items():
+        alarmed = [run for run in runs if run.first_alarm is not None]
+        cells = [
+            f"`{case}`",
+            runs[0].kind,
+            f"{sum(not run.faults for run in runs)}/{len(runs)}",
+            _span([run.first_alarm - run.onset for run in alarmed], ","),
+            _span([run.steps - run.first_alarm for run in alarmed], ","),
+            _span([r.forecast_error for r in runs if r.forecast_error is not None], "+.0%"),
+            "; ".join(dict.fromkeys(run.faults for run in runs if run.faults)),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    healthy = [outcome for outcome in outcomes if outcome.kind == "healthy"]
+    false_alarms = sum(outcome.first_alarm is not None for outcome in healthy)
+    steps = sum(outcome.steps for outcome in healthy)
+    lines += [
+        "",
+        f"False alarms: {false_alarms} in {len(healthy)} healthy runs of {steps:,} steps.",
+    ]
+    return "\n".join(lines)

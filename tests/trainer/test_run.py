@@ -1,0 +1,116 @@
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from rlvitals import Run
+from support.spooled import NO_SERVER, Spooled
+
+NAN, INF = float("nan"), float("inf")
+
+
+def test_every_kind_of_scalar_reaches_the_server_exactly(server, capsys):
+    values = [0.1, 3, True, np.float32(0.5), np.int16(7), np.array([2.0]), torch.tensor(4.0), 2**53]
+    values += [NAN, INF, -INF, torch.tensor(NAN, requires_grad=True), 10**400]
+    with Run("a <b>&", server.url, config={"gamma": 0.9}) as run:
+        for step, value in enumerate(values):
+            run.log({"x": value}, step=np.int64(step * 10))
+        assert run.flush()
+        assert server.run("a <b>&")["status"] == "running"
+    assert run.flush()
+    expected = [0.1, 3, 1, 0.5, 7, 2, 4, 2**53, NAN, INF, -INF, NAN, INF]
+    np.testing.assert_equal(server.points("a <b>&", "x"), (list(range(0, 130, 10)), expected))
+    found = server.run("a <b>&")
+    assert found["status"] == "finished"
+    assert run.url == f"{server.url}/#/runs/{found['id']}"
+    assert run.url in capsys.readouterr().err
+
+
+def test_an_alert_is_printed_as_it_fires(server, capsys):
+    with Run("nan", server.url) as run:
+        run.log({"train/loss": NAN}, step=5)
+        assert run.flush()
+        assert "train/loss is NaN" in capsys.readouterr().err
+
+
+def test_a_series_that_steps_back_is_a_restart_but_one_that_lags_is_not(server):
+    with Run("loop", server.url) as run:
+        for step in (10, 20, 30, 10, 20):
+            run.log({"x": step}, step=step)
+            run.log({"late": step}, step=step - 5)
+    assert run.flush()
+    assert server.points("loop", "x") == ([10, 20, 30, 40, 50], [10, 20, 30, 10, 20])
+    assert server.run("loop")["restarts"] == 1
+
+
+def test_values_are_taken_as_they_were_when_logged():
+    tensor, array, values = torch.zeros(1), np.zeros(1), {"plain": 0.0}
+    with Run("r", NO_SERVER) as run:
+        run.log({"tensor": tensor, "array": array})
+        run.log(values)
+        tensor += 1
+        array += 1
+        values["plain"] = 1
+    assert [Spooled().values[name] for name in ("tensor", "array", "plain")] == [[0]] * 3
+
+
+def test_a_series_keeps_its_order_when_its_companions_change():
+    with Run("r", NO_SERVER) as run:
+        for step in range(6):
+            run.log({"x": step, "y": 0} if step % 2 else {"x": step})
+    assert Spooled().values["x"] == [0, 1, 2, 3, 4, 5]
+
+
+def test_bad_values_are_named_once_and_cost_nothing_else(capsys):
+    with Run("r", NO_SERVER) as run:
+        for step in range(3):
+            run.log({"text": "1", "many": np.ones(3), "none": None, 5: 1.0, "good": step}, step)
+        run.log({"good": 9}, step=-1)
+        run.log([1, 2], step=3)
+    recorded, said = Spooled(), capsys.readouterr().err
+    assert {k: v for k, v in recorded.values.items() if "/" not in k} == {"good": [0, 1, 2]}
+    for words in ("'text' is not", "'many' is not", "'5' is not", "a step must", "takes a dict"):
+        assert said.count(words) == 1
+
+
+def test_threads_can_share_a_run():
+    def work(name):
+        for step in range(3000):
+            run.log({name: step}, step=step)
+
+    with Run("r", NO_SERVER) as run:
+        threads = [threading.Thread(target=work, args=(name,)) for name in "abc"]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    recorded = Spooled()
+    for name in "abc":
+        assert recorded.values[name] == recorded.steps[name] == list(range(3000))
+    assert len(recorded.heard("end")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"name": " "}, "name must have"), ({"name": 3}, "a string"), ({"url": "host:1"}, "URL must")],
+)
+def test_a_wrong_argument_is_refused_at_once(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Run(**arguments)
+
+
+def test_it_needs_only_numpy():
+    script = f"""
+import sys
+before = set(sys.modules)
+from rlvitals import Run
+with Run("r", {NO_SERVER!r}) as run:
+    run.log({{"x": 1}})
+loaded = {{name.split(".")[0] for name in set(sys.modules) - before}}
+print(*sorted(name for name in loaded - sys.stdlib_module_names if name[0] != "_"))
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert [name for name in printed.split() if "cython" not in name] == ["numpy", "rlvitals"]
