@@ -1,5 +1,6 @@
 """One attempt at a run: one `learn()` call or one `Run` block."""
 
+import contextlib
 import os
 import platform
 import secrets
@@ -7,12 +8,14 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from rlvitals import crashes, identity, settings, termination, wire
+from rlvitals import crashes, identity, limits, settings, termination, wire
 from rlvitals.buffer import Buffer, Contents
 from rlvitals.guest import harmless, say
 from rlvitals.transport.courier import courier_for
+from rlvitals.watchdog import Watchdog
 
 BATCH_POINTS = 100_000
 
@@ -29,6 +32,8 @@ class Destination:
         if settings.configured_url(self.url) is None:
             settings.local_port()
         settings.spool_limit()
+        limits.stall_seconds()
+        limits.snapshot_bytes()
 
 
 # A loop of short `learn()` calls prints the run's URL once.
@@ -61,6 +66,7 @@ class Attempt:
             destination.start_server and settings.autostart(),
         )
         self._told: set[tuple[int, str]] = set()
+        self.watchdog = Watchdog(run.lineage, limits.stall_seconds(), self._report_pause)
         self._number(start_counter)
         self._courier.add(self)
         termination.watch()
@@ -88,6 +94,10 @@ class Attempt:
         """Record something that is not a number. Without a step, it takes the newest."""
         self.buffer.add_event(kind, step, data)
 
+    def _report_pause(self, kind: str, data: dict[str, Any]) -> None:
+        if not self.ended:
+            self.event(kind, data)
+
     def describe(self, config: Mapping[str, Any]) -> None:
         modules = ("rlvitals", "numpy", "torch", "gymnasium", "stable_baselines3", "sb3_contrib")
         versions = {
@@ -96,6 +106,8 @@ class Attempt:
             if name in sys.modules
         }
         host = {"name": platform.node(), "system": platform.system(), "pid": self._pid}
+        with contextlib.suppress(RuntimeError):  # an account without one
+            host["home"] = str(Path.home())  # so that a report can leave it out
         versions["python"] = platform.python_version()
         self.event("config", {"versions": versions, "host": host, **config})
 
@@ -130,7 +142,8 @@ class Attempt:
                 self.event("exception", {**crashes.describe(error), **(details or {})})
         finally:
             self.event("end", {"status": status, "reason": reason})
-            self.on_tick, self.on_end = [], []
+            self.on_tick, self.on_end, self.on_alert = [], [], []
+            self.watchdog.release()
             identity.release(self.identity)
             termination.unwatch()
             self._courier.write()
@@ -158,7 +171,7 @@ class Attempt:
     def take_records(self) -> tuple[list[bytes], bool]:
         for tick in self.on_tick:
             tick()
-        records, ended = [], False
+        records, ended, points = [], False, 0
         for contents in self.buffer.take(BATCH_POINTS):
             if contents is None:
                 end = {"status": "stopped", "reason": "the step counter went back"}
@@ -167,7 +180,10 @@ class Attempt:
                 self._number(None)
             elif contents.blocks or contents.events:
                 ended = ended or any(event["kind"] == "end" for event in contents.events)
+                points = max([points, *(len(block.steps) for block in contents.blocks)])
                 records.append(self._record(contents))
+        if not ended:
+            self.watchdog.observe(self.buffer.counter, points)
         return records, ended
 
     def _record(self, contents: Contents) -> bytes:
@@ -193,11 +209,19 @@ class Attempt:
             say(f"{run['name']} is at {self.run_url}")
         for alert in receipt["alerts"]:
             if (alert["id"], alert["severity"]) not in self._told:
+                escalated = (alert["id"], "warning") in self._told
                 self._told.add((alert["id"], alert["severity"]))
                 if self._verbose:
-                    say(
-                        f"{alert['severity'].upper()} at step {alert['step']:,}: {alert['title']}. "
-                        f"{alert['summary']} {alert['advice']}"
-                    )
+                    say(_announcement(alert, escalated))
                 for hook in self.on_alert:
                     hook(alert)
+
+
+def _announcement(alert: dict[str, Any], escalated: bool) -> str:
+    """A symptom gets one short line, so that the first cause stands out."""
+    severity = alert["severity"].upper()
+    # An alert's step is that of its first warning.
+    opening = f"now {severity}" if escalated else f"{severity} at step {alert['step']:,}"
+    if alert.get("symptom_of") is not None:
+        return f"{opening}: {alert['title']}, which follows from an earlier fault."
+    return f"{opening}: {alert['title']}. {alert['summary']} {alert['advice']}"

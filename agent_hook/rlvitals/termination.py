@@ -5,16 +5,32 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from types import FrameType
 
 from rlvitals.transport import courier
 
+# How long the signal may be put off while the thread that it interrupted is in our own code.
+POSTPONEMENTS, POSTPONE_SECONDS = 50, 0.01
+_LOCKING_MODULES = ("rlvitals.probes.hub", "rlvitals.probes.inputs", "rlvitals.probes.gradients")
+
 _watchers = 0
+_postponed = 0
 
 
-def _on_sigterm(number: int, _frame: FrameType | None) -> None:
+def _holds_our_lock(frame: FrameType | None) -> bool:
+    modules = [outer.f_globals.get("__name__") for outer, _ in traceback.walk_stack(frame)]
+    return any(module in (*_LOCKING_MODULES, courier.__name__) for module in modules)
+
+
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    global _postponed
     if signal.getsignal(number) is not _on_sigterm:
         return  # the user's later handler is calling its predecessor, and has its own plans
+    if frame and _postponed < POSTPONEMENTS and _holds_our_lock(frame):
+        _postponed += 1
+        threading.Timer(POSTPONE_SECONDS, os.kill, (os.getpid(), number)).start()
+        return
     signal.signal(number, signal.SIG_DFL)
     # On another thread, since this one may have been interrupted while it held one of our locks.
     closing = threading.Thread(target=courier.close_all, args=("SIGTERM",), daemon=True)

@@ -1,5 +1,6 @@
 """A run's exceptions, grouped by the place in the code that raised them."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Any
 
@@ -10,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from rlvitals_server.api import common
 from rlvitals_server.api.common import Cursor, Id, Limit, Page, Server
-from rlvitals_server.db.tables import Crash
-from rlvitals_server.restarts import crashes
+from rlvitals_server.db.tables import Crash, Event
+from rlvitals_server.restarts import changes, crashes
 
 router = APIRouter(tags=["restarts"])
 
@@ -42,6 +43,16 @@ class ExceptionOut(BaseModel):
     recording: dict[str, str] = Field(description="Files on the trainer's disk, by what they hold")
 
 
+def _unrecorded(session: Session, run_id: int) -> Counter[tuple[str, str]]:
+    """By type and place: what a trainer in a fast crash loop has only counted."""
+    counts: Counter[tuple[str, str]] = Counter()
+    summaries = (Event.run_id == run_id, Event.kind == "unrecorded_exceptions")
+    for data in session.scalars(select(Event.data).where(*summaries)):
+        kind = str(data.get("type")), str(data.get("place"))
+        counts[kind] += max(0, int(changes.amount(data, "count") or 0))
+    return counts
+
+
 def exceptions_of(session: Session, run_id: int, offset: int, limit: int) -> list[ExceptionOut]:
     first = func.min(Crash.id)
     kinds = session.execute(
@@ -52,16 +63,17 @@ def exceptions_of(session: Session, run_id: int, offset: int, limit: int) -> lis
         .offset(offset)
         .limit(limit)
     )
-    items = []
+    items, unrecorded = [], _unrecorded(session, run_id)
     for first_id, count, last_time in kinds.all():
         crash = session.get_one(Crash, first_id)
         alike = select(Crash.step).where(Crash.run_id == run_id, Crash.kind == crash.kind)
         steps = sorted(session.scalars(alike.order_by(Crash.id.desc()).limit(LISTED_STEPS)))
+        details = crashes.read(crash.data or {}, crash.step)
         items.append(
             ExceptionOut(
-                **vars(crashes.read(crash.data or {})),
+                **vars(details),
                 kind=crash.kind,
-                count=count,
+                count=count + unrecorded[details.type, details.place],
                 steps=steps,
                 first_step=crash.step,
                 last_step=steps[-1],

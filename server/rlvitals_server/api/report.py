@@ -108,9 +108,9 @@ def _exception(page: Writer, item: ExceptionOut) -> None:
     page.paragraph(f"{times} step {item.first_step:,}. Phase: {item.phase}. {fates}")
     page.paragraph(item.explanation or "")
     page.code(_shortened(item.traceback or f"{item.type}: {item.message}"))
-    actions = [action for action in item.actions[-10:] if isinstance(action, dict)]
+    actions = item.actions[-10:]
     page.table(
-        ("Trainer's step", "Action before it"),
+        ("Run step", "Action before it"),
         [(action.get("step"), shown(action.get("action"))[:200]) for action in actions],
     )
     page.table(("Saved", "On the trainer's disk"), item.recording.items())

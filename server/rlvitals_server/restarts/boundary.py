@@ -4,16 +4,28 @@ from rlvitals_server.db.tables import Attempt
 from rlvitals_server.restarts import changes
 from rlvitals_server.restarts.changes import State
 
-# Schedules are left out: each `learn()` call of a loop stretches them over a new total.
-_CARRIED_OVER = ("step", "weights", "optimizer", "replay_buffer", "vec_normalize", "envs")
-
 
 def undisturbed(previous_end: str, before: State, after: State) -> bool:
-    """A clean `learn(reset_num_timesteps=False)` on the same model: no restart at all."""
-    if previous_end != "finished" or changes.weights_origin(before, after) != "same":
-        return False
-    rows = changes.table(before, after, {}, {})
-    return not any(row.changed for row in rows if row.field in _CARRIED_OVER)
+    """A clean `learn(reset_num_timesteps=False)` on the same model: no restart at all.
+
+    Schedules may move, since each call of such a loop stretches them over a new total.
+    """
+    return (
+        previous_end == "finished"
+        and changes.weights_origin(before, after) == "same"
+        and before.get("step") == after.get("step")
+        and after.get("envs", "continued") == "continued"
+        and all(has >= had for had, has in zip(_stores(before), _stores(after), strict=True))
+    )
+
+
+def _stores(state: State) -> list[float]:
+    sizes = (
+        changes.amount(state, "replay_buffer"),
+        changes.amount(changes.part(state, "optimizer"), "steps"),
+        changes.amount(changes.part(state, "vec_normalize"), "count"),
+    )
+    return [size or 0 for size in sizes]
 
 
 def is_continuous(previous: Attempt, attempt: Attempt) -> bool:

@@ -87,18 +87,9 @@ def _counted(before: State, after: State, field: str, key: str, unit: str) -> li
         note = "no longer there"
     elif had and has is not None and has < had:
         note = f"{unit}; {'an earlier state' if has > (amount(new, 'initial') or 0) else 'fresh'}"
-    # Resetting the envs feeds a normaliser one more observation from each, which changes nothing.
-    slack = amount(new, "initial") or 0
-    grown = had is not None and has is not None and 0 < has - had <= slack
-    return [
-        Row(
-            field,
-            had,
-            has,
-            (had, old.get("digest")) != (has, new.get("digest")) and not grown,
-            note,
-        )
-    ]
+    # Resetting the envs shows a normaliser one more observation from each, which changes nothing.
+    kept = had is not None and has is not None and 0 <= has - had <= (amount(new, "initial") or 0)
+    return [Row(field, had, has, not kept, note)]
 
 
 def _differs(old: Any, new: Any) -> bool:

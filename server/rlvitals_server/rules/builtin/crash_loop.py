@@ -1,14 +1,18 @@
+from typing import Any
+
 from pydantic import Field
 
 from rlvitals_server.restarts import changes, crashes
 from rlvitals_server.rules.base import Rule, RuleSettings
 from rlvitals_server.rules.window import Event, Window
 
+BAD_LUCK = 0.125
+
 
 class CrashLoopSettings(RuleSettings):
     repeats: int = Field(3, ge=2, description="Crashes of one kind that make a loop")
     progress_steps: int = Field(
-        100, ge=0, description="More steps than this, and than one rollout, count as progress"
+        100, ge=0, description="Up to this many steps between two are no progress"
     )
 
 
@@ -34,34 +38,53 @@ class CrashLoop(Rule):
 
     def _crashed(self, event: Event, window: Window) -> None:
         kind, updates = event.data["kind"], changes.amount(event.data, "updates")
-        rollout = (window.attempt.setting("n_steps") or 0) * (window.attempt.setting("n_envs") or 1)
-        little = int(max(self.settings.progress_steps, min(rollout, 2**50)))
         streaks = self.state.setdefault("streaks", {})
-        count, since, last_step, last_updates = streaks.get(kind, (0, 0, event.step, None))
-        gap = event.step - last_step
-        # Going back to one checkpoint and dying at one spot takes many steps, and gains nothing.
-        no_further = updates is not None and updates == last_updates and rollout > 0
-        if not count or (gap > little and not no_further):
-            count, since = 0, event.step
-        streaks[kind] = [count + 1, since, event.step, updates]
-        if count + 1 < self.settings.repeats:
+        streak = streaks.get(kind)
+        gap = event.step - streak["step"] if streak else 0
+        weight = streak and self._weight(event, gap, streak, window)
+        if not weight:
+            streak, weight = {"count": 0, "score": 0.0, "since": event.step}, 1.0
+        count, since = streak["count"] + crashes.occurrences(event.data), streak["since"]
+        latest = {"step": event.step, "gap": gap, "updates": updates}
+        streaks[kind] = {
+            **latest,
+            "count": count,
+            "since": since,
+            "score": streak["score"] + weight,
+        }
+        if streaks[kind]["score"] < self.settings.repeats:
             return
-        crash = crashes.read(event.data)
+        crash = crashes.read(event.data, event.step)
         advice = "Retrying will not get past it. Stop the script and fix the cause."
         if crash.weights_finite is False:
             advice = (
                 "The weights are not finite, so every retry fails. Load the last good checkpoint, "
                 "or use `rlvitals.learn(model, total_timesteps)`, which rolls back by itself."
             )
-        self.strike(event.step, 2 * max(little, gap, 1), kind)
+        self.strike(event.step, 2 * max(self.settings.progress_steps, gap, 1), kind)
         self.fire(
             event.step,
             "critical",
             key=kind,
             since=since,
             title="Training is stuck in a crash loop",
-            summary=f"{crash.type} ({crash.place or 'place unknown'}) has ended {count + 1:,} "
+            summary=f"{crash.type} ({crash.place or 'place unknown'}) has ended {count:,} "
             f"attempts within {event.step - since:,} steps, and training gets no further.",
             advice=advice,
-            details={"kind": kind, "type": crash.type, "count": count + 1},
+            details={"kind": kind, "type": crash.type, "count": count},
         )
+
+    def _weight(self, event: Event, gap: int, last: dict[str, Any], window: Window) -> float:
+        """How much this repeat says that training is stuck: 0 if it has made progress."""
+        if gap <= self.settings.progress_steps:
+            return 1
+        rollout = (window.attempt.setting("n_steps") or 0) * (window.attempt.setting("n_envs") or 1)
+        # Going back to one checkpoint and dying at one spot takes many steps, and gains nothing.
+        no_update = last["updates"] is not None and last["updates"] == event.data.get("updates")
+        if not last["updates"] and window.attempt.setting("learning_starts"):
+            no_update = False  # still filling its replay buffer
+        if not no_update and (gap > rollout or event.data.get("phase") != "update"):
+            return 0
+        # An env that fails at random will now and then break a few rollouts in a row.
+        by_chance = event.data.get("phase") == "env" and gap != last["gap"]
+        return BAD_LUCK if by_chance else 1

@@ -40,9 +40,9 @@ class Crashed(Rule):
             self.resolve(step, kind)
 
     def _crashed(self, event: Event) -> None:
-        kind, crash = event.data["kind"], crashes.read(event.data)
+        kind, crash = event.data["kind"], crashes.read(event.data, event.step)
         counts = self.state.setdefault("counts", {})
-        counts[kind] = counts.get(kind, 0) + 1
+        counts[kind] = counts.get(kind, 0) + crashes.occurrences(event.data)
         # Later ones of its kind may come without files, and the alert should go on naming them.
         recordings = self.state.setdefault("recordings", {})
         recording = recordings[kind] = crash.recording or recordings.get(kind, {})

@@ -34,6 +34,7 @@ class StateLost(Rule):
 
     def judge(self, window: Window) -> None:
         for event in window.heard("state"):
+            self.expire(event.step)
             if window.previous is None or event.data["at"] == "latest":
                 continue
             ending, _, before = window.previous
@@ -73,7 +74,7 @@ def _losses(ending: str, before: State, told: State, attempt: AttemptFacts) -> I
     elif told["at"] == "start":
         yield from _lost_stores(before, told["state"], attempt, load)
     else:
-        yield from _restarted_schedules(before, told["state"], attempt, algorithm)
+        yield from _restarted_schedules(before, told, attempt, algorithm)
 
 
 def _lost_stores(before: State, after: State, attempt: AttemptFacts, load: str) -> Iterator[_Loss]:
@@ -117,8 +118,8 @@ def _lost_stores(before: State, after: State, attempt: AttemptFacts, load: str) 
             "so the first updates will be full-sized in every weight.",
             load,
         )
-    was, is_now = amount(before, "temperature"), amount(after, "temperature")
-    if was and is_now and is_now > 3 * was and after.get("temperature_fresh"):
+    was, is_now = amount(before, "ent_coef"), amount(after, "ent_coef")
+    if was and is_now and is_now > 3 * was and after.get("ent_coef_fresh"):
         yield _Loss(
             "ent_coef",
             "The entropy coefficient started over",
@@ -129,14 +130,14 @@ def _lost_stores(before: State, after: State, attempt: AttemptFacts, load: str) 
 
 
 def _restarted_schedules(
-    before: State, after: State, attempt: AttemptFacts, algorithm: str
+    before: State, told: State, attempt: AttemptFacts, algorithm: str
 ) -> Iterator[_Loss]:
+    after, loaded = told["state"], amount(told, "loaded")
     was_reset = not attempt.start_counter
     # After a rewind, a schedule is rightly back where it stood at that checkpoint.
     rewound = 0 < attempt.start_counter < (amount(before, "step") or 0)
     why = "the step counter was reset" if was_reset else "the schedule spans the new total"
     old, new = amount(before, "exploration_rate"), amount(after, "exploration_rate")
-    loaded = amount(after, "loaded_exploration_rate")
     old = loaded if rewound and loaded is not None else old
     if old is not None and new is not None and new > old + 0.1:
         yield _Loss(
