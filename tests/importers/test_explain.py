@@ -157,6 +157,15 @@ def test_standard_input_is_read_and_ignorance_is_admitted(command, monkeypatch):
     assert "No such file" in command("explain", "missing.log").err
 
 
+def test_notebooks_progress_bars_and_ignored_exceptions(explain):
+    notebook = "KeyError      Traceback (most recent call last)\n----> 1 f()\n\nKeyError: 'a'\n"
+    after_bar = " 10%|█    | 2/20 [00:01<00:09, 9it/s]Exception: no pet\n"
+    ignored = "Exception ignored in: <function Env.__del__>\n" + CHAIN
+    first, second = explain(notebook + after_bar + ignored)
+    assert "KeyError: 'a'" in first["summary"]
+    assert "Exception: no pet" in second["summary"]
+
+
 def test_rays_wrapper_is_looked_through(explain):
     frames = CHAIN.replace("Traceback (most recent call last):", "ray::PPO.train() (pid=7)")
     wrapper = 'Traceback (most recent call last):\n  File "worker.py", line 1, in get\n'

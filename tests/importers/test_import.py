@@ -96,6 +96,7 @@ def test_an_import_that_is_cut_off_can_be_run_again(
         budget.extend([1, 1][len(budget) :]) or rlvitals("import", tmp_path, "--name", "cut").code
     ):
         tries += 1
+        assert server.run("cut")["status"] != "running"  # or it would be announced as lost
         assert tries < 10
     assert tries > 2
     assert server.points("cut", REWARD) == (list(range(1, 8)), list(range(7)))

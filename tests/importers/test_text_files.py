@@ -104,6 +104,8 @@ def test_every_format_survives_being_saved(parse, how):
         each_line(CONSOLE, "{} 10%|█    | 2048/20480 [00:01<00:09, 9it/s]"),
         each_line(CONSOLE, "{}\n 10% ━━╸━━━ 2,048/20,480  [ 0:00:01 < 0:00:09 ]"),
         re.sub(" +", " ", CONSOLE),
+        "    total_timesteps, callback = self._setup_learn(\n" + CONSOLE,
+        "| total_timesteps | 9999999 |\n------------\n" + CONSOLE,
         "Using cpu device\n| name | size |\n| a | b |\n" + CONSOLE,
     ],
 )
@@ -131,6 +133,7 @@ def test_a_torn_last_record_is_left_out_wherever_it_is_torn(parse, writer):
             CSV.replace("21.5", "about 21.5"),
             "line 3: 'about 21.5' under rollout/ep_rew_mean is not",
         ),
+        (CSV.replace("21.5", "#DIV/0!"), "line 3: '#DIV/0!' under"),
         (CSV.replace("21.5", "21,5"), "line 3: the row has 6 cells, and the header 5"),
         (CSV.replace(",4096,-0.625,0.0003", ""), "line 3: the row has 2 cells"),
         (CSV.replace("4096", "-1"), "line 3: the step must be a whole number"),

@@ -9,6 +9,8 @@ import typer
 from rlvitals_server.errors import UserError
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx
 
 Url = Annotated[
@@ -20,6 +22,19 @@ RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id.
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 TIMEOUT_SECONDS = 120
+
+
+def _trusted(url: str) -> "ssl.SSLContext":
+    """The system's authorities and SSL_CERT_FILE, as for trainers, and those that httpx brings."""
+    import ssl
+
+    import certifi
+
+    if not url.lower().startswith("https"):  # loading them takes longer than most commands do
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
 
 
 class ApiError(UserError):
@@ -48,8 +63,7 @@ class ApiClient:
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 # Cluster nodes set http_proxy, and the proxy cannot reach this machine's loopback.
                 trust_env=not is_loopback(self.url),
-                # Loading the certificates takes longer than most commands do.
-                verify=self.url.lower().startswith("https") or not is_loopback(self.url),
+                verify=_trusted(self.url),
                 timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=10),
             )
         except UnicodeError:

@@ -20,6 +20,7 @@ _PREFIX = re.compile(
           | \(.*?\bpid=\d+[^()]*\)                                  # Ray
           | (?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)(?::[\w.]+:|\ +\S+:\d+\ --|\b:?)
           | [\w.-]+\ +\|                                            # Docker Compose
+          | [^|]{0,60}\d%\|[^|]*\|[^\[]*\[[^\]]*\]                  # a progress bar
           | std(?:out|err)\ [FP] | \ *\d+:(?=\ ) | > | [│|]
         ) (?:\ +[-|](?=\ ) (?:\ [\w.:<>]+\ +[-|](?=\ ))*)? [\ \t]?
     )*""",
@@ -110,6 +111,8 @@ class _Open:
     type: str | None = None  # None while the frames go on
     message: list[str] = field(default_factory=list)
     first: Raised | None = None
+    # By Python, in a `__del__` or at exit. It ends nothing.
+    ignored: bool = False
 
     def raised(self) -> Raised | None:
         traceback = "\n".join(self.lines) + "\n"
@@ -127,7 +130,7 @@ class ExceptionScanner:
     def __init__(self) -> None:
         self._open: _Open | None = None
         self._chained = False
-        self._prefix = ""
+        self._prefix, self._ignores_next = "", False
 
     def feed(self, number: int, line: str) -> list[Raised]:
         """The exceptions that this line shows to be complete."""
@@ -137,6 +140,7 @@ class ExceptionScanner:
         ):
             return []
         text = self._bare(line)
+        ignored, self._ignores_next = self._ignores_next, text.startswith("Exception ignored ")
         if _OPENING in text or (self._chained and text.startswith(_RAY_OPENING)):
             text = text[max(0, text.find(_OPENING)) :]
             if current and (self._chained or current.message == [""]):
@@ -144,7 +148,7 @@ class ExceptionScanner:
                 current.type, current.message, self._chained = None, [], False
                 current.lines.append(text)
                 return []
-            done, self._open = self.flush(), _Open(number, [text])
+            done, self._open = self.flush(), _Open(number, [text], ignored=ignored)
             return done
         if not text.strip():
             return []
@@ -169,7 +173,7 @@ class ExceptionScanner:
         shape = line.translate(_DIGITS)
         if _OPENING in line:
             self._prefix = shape[: line.index(_OPENING)]
-        elif self._prefix.strip() and shape.startswith(self._prefix.rstrip()):
+        elif self._prefix.strip() and f"{shape} ".startswith(self._prefix):
             line = line[len(self._prefix) :]
         return without_prefix(line)
 
@@ -193,7 +197,7 @@ class ExceptionScanner:
     def flush(self) -> list[Raised]:
         """Take it that nothing more belongs to the exception that is open."""
         current, self._open, self._chained = self._open, None, False
-        raised = current.raised() if current else None
+        raised = current.raised() if current and not current.ignored else None
         if raised and raised.first and raised.first.message == raised.message:
             raised = replace(raised, first=None)
         return [raised] if raised else []

@@ -35,7 +35,7 @@ def _keyboard_reaches_child() -> bool:
 
 def _shares_one_file() -> bool:
     try:
-        return not os.isatty(1) and os.path.sameopenfile(1, 2) and os.fstat(1).st_ino != 0
+        return os.path.sameopenfile(1, 2) and os.fstat(1).st_ino != 0
     except OSError:
         return False
 
@@ -79,7 +79,7 @@ class Child:
                 signal.signal(number, self._forward)
         ours, theirs = _channel()
         try:
-            # With `2>&1`, one channel for both keeps their order.
+            # On a terminal and with `2>&1`, one channel for both keeps their order.
             output = theirs if _shares_one_file() else None
             self._process = subprocess.Popen(command, stdout=output, stderr=theirs, close_fds=False)
         finally:

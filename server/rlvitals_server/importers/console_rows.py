@@ -6,7 +6,7 @@ from rlvitals_server.explain.tracebacks import ExceptionScanner, Raised
 from rlvitals_server.importers import cells
 from rlvitals_server.importers.entries import BadLine
 from rlvitals_server.importers.lines import Line
-from rlvitals_server.importers.rows import NUMERIC_SECTIONS, STEP_NAMES, Row
+from rlvitals_server.importers.rows import NUMERIC_SECTIONS, STEP_NAMES, Row, is_training_log
 
 _BORDER = re.compile(r"-{10}\W*$|^\s*-{10}")
 # A progress bar can be drawn straight after a row.
@@ -56,7 +56,8 @@ class ConsoleParser:
 
     def _close(self) -> list[Row]:
         table, self._table = self._table, []
-        if not any(key in STEP_NAMES or key.endswith("/") for _, key, _, _ in table):
+        keys = {key for _, key, _, _ in table}
+        if not (is_training_log(keys) or any(key.endswith("/") for key in keys)):
             return []  # another program's table
         self._previous_size = len(table)
         # A paste into a web page loses the indentation.

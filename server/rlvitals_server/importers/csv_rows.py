@@ -10,10 +10,20 @@ from rlvitals_server.explain.tracebacks import Raised
 from rlvitals_server.importers import cells
 from rlvitals_server.importers.entries import BadLine
 from rlvitals_server.importers.lines import Line
-from rlvitals_server.importers.rows import NUMERIC_SECTIONS, STEP, STEP_NAMES, Row, whole_number
+from rlvitals_server.importers.rows import (
+    NUMERIC_SECTIONS,
+    STEP,
+    STEP_NAMES,
+    Row,
+    is_training_log,
+    whole_number,
+)
 
 MONITOR = "monitor.csv"
 _EPISODE_COLUMNS = {"l": signals.EPISODE_LENGTH, "r": signals.EPISODE_RETURN, "t": "t"}
+_OWN_NAMES = {name: column for column, name in _EPISODE_COLUMNS.items()}
+# `#N/A` and `#DIV/0!` are cells.
+_COMMENT = re.compile(r"#(?![A-Z/0-9]{3})|```")
 _START_TIME = re.compile(r't_start"*: *(\d+\.?\d*)')
 
 
@@ -37,7 +47,7 @@ def header(line: str) -> Header | None:
         if _EPISODE_COLUMNS.keys() <= set(lowered):
             return Header(delimiter, [_EPISODE_COLUMNS.get(n.lower(), n) for n in names], True)
         tidied = [re.sub(r"\s+", "_", re.sub(r"\s*/\s*", "/", name)) for name in lowered]
-        if len(names) > 1 and set(STEP_NAMES) & {*lowered, *tidied}:
+        if len(names) > 1 and is_training_log({*lowered, *tidied}):
             retyped = not set(STEP_NAMES) & set(names)
             return Header(delimiter, tidied if retyped else names, False)
     return None
@@ -76,7 +86,7 @@ class CsvParser:
                     self._start_time = float(started[1])
                 elif text[:1] not in "0123456789-" and (found := header(text)):
                     self._take_header(number, found)
-                elif self._names and not text.startswith(("#", "```")):
+                elif self._names and not _COMMENT.match(text):
                     yield text
 
         try:
@@ -147,5 +157,6 @@ class CsvParser:
             raise BadLine(line, f"{cell!r} under {name} {error}") from None
         except ValueError:
             if name in self._numeric or name.startswith(NUMERIC_SECTIONS):
-                raise BadLine(line, f"{cell[:60]!r} under {name} is not a number") from None
+                column = _OWN_NAMES.get(name, name)
+                raise BadLine(line, f"{cell[:60]!r} under {column} is not a number") from None
             return None  # the logger takes text too

@@ -18,9 +18,10 @@ from rlvitals_server.importers.entries import Entries, LogError, Progress, joine
 from rlvitals_server.importers.log import Log
 from rlvitals_server.importers.upload import REQUEST_BYTES, Upload
 from rlvitals_server.importers.watching import POLL_SECONDS, Watcher
-from rlvitals_server.text import size
 
 HEARTBEAT_SECONDS = 1.0
+# In a folder that is followed, a log this old counts as finished until it grows again.
+IDLE_SECONDS = 900.0
 # In a job's log, where no bar can be drawn.
 PROGRESS_LINE_SECONDS = 2.0
 
@@ -73,10 +74,13 @@ class Import:
                 "no log was found: no TensorBoard event file, progress.csv, progress.json, "
                 "monitor.csv or console output of Stable-Baselines3",
             )
+        return self._import_all(final=True)
+
+    def _import_all(self, final: bool) -> bool:
         succeeded = True
         for log in self._watcher.logs:
             try:
-                self._import(log, final=True)
+                self._import(log, final)
             except LogError as error:
                 if len(self._watcher.logs) == 1:
                     raise
@@ -100,7 +104,7 @@ class Import:
         files = log.source.files
         place = files[0] if len(files) == 1 else files[0].parent
         total = sum(path.stat().st_size for path in files if path.exists())
-        with _progress(f"Reading {size(total)}", total) as advance:
+        with _progress("Reading", total) as advance:
             entries = log.read(final, progress=advance)
         if not entries.points:
             if final and log.format != EVENTS:
@@ -117,7 +121,8 @@ class Import:
                 for piece in log.timeline.take(new):
                     upload.add([piece])
                     upload.send(advance, keep=REQUEST_BYTES)
-                if final:
+                is_idle = time.time() - log.last_written() > IDLE_SECONDS
+                if final or (is_idle and len(self._watcher.logs) > 1):
                     upload.finish(("finished", "the log ends here"))
                 else:
                     upload.reopen()
@@ -147,8 +152,7 @@ class Import:
         self._search()
         self._api.start_local_server()
         self._api.get("projects")  # a wrong URL or token shows now, not at the first point
-        for log in self._watcher.logs:
-            self._import(log, final=False)
+        self._import_all(final=False)
         for upload in self._uploads.values():
             self._told |= {(alert["id"], alert["severity"]) for alert in upload.alerts}
             upload.history = False

@@ -1,5 +1,6 @@
 """One run's files, read together."""
 
+import re
 import time
 from pathlib import Path
 
@@ -66,8 +67,8 @@ class Log:
             if self.source.format == EVENTS:
                 self._files[path] = EventFile(path, self.vocabulary)
             else:
-                several = self.source.format == MONITOR and len(self.source.files) > 1
-                env = len(self._files) if several else None
+                numbered = re.search(r"\d{1,6}", path.stem)
+                env = int(numbered[0]) if numbered and self.source.format == MONITOR else None
                 self._files[path] = TextFile(path, self.vocabulary, env)
         return self._files[path]
 

@@ -1,6 +1,7 @@
 """What the parsers of text share."""
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,6 +27,13 @@ class Row:
     def step(self) -> int | None:
         step = next((self.values[name] for name in STEP_NAMES if name in self.values), None)
         return None if step is None else whole_number(step, "the step", self.line)
+
+
+def is_training_log(names: Set[str]) -> bool:
+    """A bare `total_timesteps` is also in tables of settings, and in tracebacks."""
+    if names.isdisjoint(STEP_NAMES[:2]):
+        return "fps" in names and not names.isdisjoint(STEP_NAMES)
+    return True
 
 
 def whole_number(value: float, what: str, line: int) -> int:

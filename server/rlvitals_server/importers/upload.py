@@ -7,7 +7,7 @@ two together, so an import that is cut off anywhere can be run again.
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlvitals import signals, wire
 from rlvitals_server.cli.client import ApiClient, ApiError
@@ -18,6 +18,8 @@ from rlvitals_server.importers.timeline import Cursor, Ending, Piece, split_at
 
 REQUEST_BYTES = 2**19
 _CURSOR = "import_cursor"
+# Closes each batch of history. A run that was left open would be reported as a lost trainer.
+_PAUSED = {"status": "stopped", "reason": "the import is not complete"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Target:
     chosen: bool
     # Stays the same when the same log is imported again.
     origin: str
+
+
+class _Queued(NamedTuple):
+    record: bytes
+    points: int
+    attempt: int
+    ends: bool
 
 
 class Upload:
@@ -42,9 +51,9 @@ class Upload:
         self._lineage, self._number, self._seq = "", 0, 0
         self._start_counter: int | None = None
         self._started = self._time = log.last_written()
-        self._status = "running"
+        self._status, self._unfinished = "running", True
         self._notes: list[str] = []
-        self._queue: list[tuple[bytes, int]] = []
+        self._queue: list[_Queued] = []
 
     def open(self, entries: Entries) -> Entries:
         """Find or make the run. Returns the entries that it does not have yet."""
@@ -57,6 +66,9 @@ class Upload:
         self._notes = self._api.get(f"runs/{self.run_id}")["notes"]
         self._lineage, _, number = attempt["id"].rpartition("-")
         self._number, self._seq, self._status = int(number), attempt["batches"], attempt["status"]
+        if attempt["end_reason"] == _PAUSED["reason"]:
+            self._status = "paused"
+        self._unfinished = self._status in ("running", "lost", "paused")
         cursor: Cursor = attempt["last_state"].get(_CURSOR, {})
         sent, new = split_at(entries, cursor, vocabulary.parts)
         for _ in timeline.take(sent):
@@ -86,7 +98,7 @@ class Upload:
         """The first batch holds no data. If the server has it already, it just names the run."""
         framework = self._log.framework
         details = {"format": self._log.format, "framework": framework and framework.name}
-        self._enqueue([("config", None, {"imported": details})])
+        self._enqueue([("config", None, {"imported": details}), ("end", None, _PAUSED)])
         self.send()
         assert self.run_id is not None
         return next(a for a in self._attempts(self.run_id) if a["id"].startswith(self._lineage))
@@ -107,10 +119,12 @@ class Upload:
                 self._number, self._seq = self._number + 1, 0
                 self._start_counter = piece.start_counter
                 self._started = untimed if clock is None else float(clock[0])
-            self._time, self._status = untimed if clock is None else float(clock[-1]), "running"
+            self._time = untimed if clock is None else float(clock[-1])
+            self._status, self._unfinished = "paused" if self.history else "running", True
             events: list[tuple[str, int | None, dict[str, Any]]] = [
                 *(("exception", step, data) for step, data in piece.exceptions),
                 ("state", None, {"at": "latest", "state": {_CURSOR: piece.cursor}}),
+                *([("end", None, _PAUSED)] if self.history else []),
             ]
             blocks = [*piece.blocks, *([piece.clock] if piece.clock else [])]
             self._enqueue(events, blocks, piece.points)
@@ -122,13 +136,15 @@ class Upload:
             self._enqueue([("end", None, {"status": status, "reason": reason})])
 
     def finish(self, ending: Ending) -> None:
-        """Unless an earlier import did, and nothing has been added since."""
-        if self._status == "running" or self._queue or self.new_points:
+        """Unless that has been done, and nothing has been added since."""
+        if self._unfinished:
             self.add_notes(complete=True)
             self.end(self._log.timeline.ending or ending)
+            self._unfinished = False
 
     def reopen(self) -> None:
         """The run counts as running while its log is followed, unless that ends in a crash."""
+        self._unfinished = True
         self.add_notes(complete=False)
         if ending := self._log.timeline.ending:
             self.end(ending)
@@ -172,18 +188,24 @@ class Upload:
             {"kind": kind, "step": step, "time": header["time"], "data": wire.plain(data)}
             for kind, step, data in events
         ]
-        self._queue.append((wire.encode(wire.Batch(header, list(blocks))), points))
+        record, ends = wire.encode(wire.Batch(header, list(blocks))), events[-1][0] == "end"
+        self._queue.append(_Queued(record, points, self._number, ends))
         self._seq += 1
 
     def send(self, progress: Progress = unwatched, keep: int = 0) -> None:
         """Up to `keep` bytes may stay in the queue, to share a request with what follows."""
-        while sum(len(record) for record, _ in self._queue) > keep:
-            count, size = 1, len(self._queue[0][0])
-            while count < len(self._queue) and size + len(self._queue[count][0]) < REQUEST_BYTES:
-                count, size = count + 1, size + len(self._queue[count][0])
-            self._post(b"".join(record for record, _ in self._queue[:count]))
-            points = sum(points for _, points in self._queue[:count])
-            del self._queue[:count]
+        while sum(len(each.record) for each in self._queue) > keep:
+            request, size = self._queue[:1], len(self._queue[0].record)
+            for each in self._queue[1:]:
+                size += len(each.record)
+                # Only a later request reopens an attempt that has ended.
+                reopens = request[-1].ends and not each.ends and each.attempt == request[-1].attempt
+                if size > REQUEST_BYTES or reopens:
+                    break
+                request.append(each)
+            self._post(b"".join(each.record for each in request))
+            points = sum(each.points for each in request)
+            del self._queue[: len(request)]
             self.new_points += points
             progress(points)
 
