@@ -9,13 +9,9 @@
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   document.documentElement.dataset.theme = chosen ?? system;
 
-  // Plotly is most of the wait for a first chart, so its download starts before the modules'.
-  if (/^#\/(runs\/|compare)/.test(location.hash)) {
-    const script = Object.assign(document.createElement("script"), {
-      id: "plotly",
-      src: "plotly.min.js",
-      onerror: () => script.remove(),
-    });
-    document.head.append(script);
+  // Plotly is large, so its download starts before the modules'.
+  if (/^#\/(runs\/\d|compare)/.test(location.hash)) {
+    const preload = { rel: "preload", as: "script", href: "plotly.min.js" };
+    document.head.append(Object.assign(document.createElement("link"), preload));
   }
 }

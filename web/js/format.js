@@ -22,6 +22,7 @@ export const dateTime = (moment) => timeFormat.format(new Date(moment));
 export const words = (name) => name.replaceAll("_", " ");
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** With a single digit, as for powers of ten along an axis, exponents begin sooner. */
 export function number(given, digits = 3) {
   if (given == null) return "–";
   const value = Number(given);
@@ -29,7 +30,7 @@ export function number(given, digits = 3) {
   if (!Number.isFinite(value)) return value > 0 ? "+∞" : "−∞";
   const size = Math.abs(value);
   let text = String(Number(size.toPrecision(digits)));
-  if (size >= 1e7 || (size > 0 && size < 1e-3)) {
+  if (size >= (digits > 1 ? 1e7 : 1e4) || (size > 0 && size < 1e-3)) {
     text = size.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
   } else if (size >= 10 ** digits) text = whole(size);
   return value < 0 ? `−${text}` : text;

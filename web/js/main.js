@@ -5,6 +5,7 @@
 // parameters in the URL, `destroy()`, and `health` and `title` for the tab.
 
 import { ApiError, get } from "./api.js";
+import { groupedByCause, worstSeverity } from "./components/alert-actions.js";
 import { showConnection } from "./components/connection.js";
 import { masthead } from "./components/masthead.js";
 import { message } from "./components/message.js";
@@ -136,8 +137,9 @@ async function refreshInbox() {
 }
 
 function drawFrame() {
-  const worst = ["critical", "warning"].find((level) => unread.some((a) => a.severity === level));
-  const count = unread.length < MOST_UNREAD ? unread.length : `${MOST_UNREAD - 1}+`;
+  const worst = worstSeverity(unread);
+  const faults = groupedByCause(unread).length;
+  const count = unread.length < MOST_UNREAD ? faults : `${faults}+`;
   const section = currentRoute().path.split("/")[0];
   render(document.getElementById("masthead"), masthead({ section, unread: count, worst }));
   showInTab(current?.view.title, connected ? (current?.view.health ?? worst) : "offline");

@@ -12,18 +12,21 @@ import { number } from "../format.js";
 import { isDark } from "../theme.js";
 import { figure, shownRange } from "./figure.js";
 import { legend } from "./legend.js";
-import { inTurn, loadPlotly, PLOTLY_CONFIG } from "./plotly.js";
+import { inTurn, PLOTLY_CONFIG } from "./plotly.js";
 import { nearestIndex, readout } from "./readout.js";
+import { sketch } from "./sketch.js";
 import { oneBucketPerStep } from "./traces.js";
 
-const PIXELS_PER_BUCKET = 2;
+const PIXELS_PER_BUCKET = 3;
 const MOST_DOTS = 2000;
 const MARK_PIXELS = 20;
 
 export class Chart {
   element = element("figure", "chart");
   visible = false;
+  busy = false;
   #plot = element("div", "plot");
+  #sketch = element("div", "plot");
   #cursor = element("div", "cursor");
   #readout = element("div", "readout");
   #curves = new Map();
@@ -32,7 +35,7 @@ export class Chart {
   #drawnAs = null;
   #log = null;
   #problem = null;
-  #busy = false;
+
   #again = false;
 
   constructor(board) {
@@ -51,30 +54,32 @@ export class Chart {
   /** Bring the picture up to date, one round of fetching and drawing at a time. */
   async sync() {
     this.#again = true;
-    if (this.#busy) return;
-    this.#busy = true;
+    if (this.busy) return;
+    this.busy = true;
     try {
       while (this.#again && this.#isWanted) {
         this.#again = false;
-        const loaded = await Promise.all([
-          loadPlotly(),
-          ...this.spec.lines.map((line) => this.#load(line)),
-        ]);
+        await Promise.all(this.spec.lines.map((line) => this.#load(line)));
         this.#problem = null;
-        await inTurn(() => this.#isWanted && this.#drawPlot(loaded[0]));
+        await inTurn(() => this.#isWanted && this.#drawPlot());
       }
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       this.#problem = error.message; // the next update tries again
     } finally {
-      this.#busy = false;
+      this.busy = false;
       if (this.visible) this.#drawCard();
+      this.board.settled();
     }
   }
 
   destroy() {
     this.visible = false;
-    if (this.#figure) inTurn(() => window.Plotly.purge(this.#plot));
+    inTurn(() => this.#isPlotted && window.Plotly.purge(this.#plot));
+  }
+
+  get #isPlotted() {
+    return this.element.dataset.drawn === "plotly";
   }
 
   get #isWanted() {
@@ -84,12 +89,12 @@ export class Chart {
 
   async #load(line) {
     const { source, name, load } = line;
-    const buckets = Math.ceil(this.#plot.clientWidth / PIXELS_PER_BUCKET / 100) * 100;
-    const request = source.request(
-      name,
-      this.board.axis.steps(source),
-      line.dots ? MOST_DOTS : buckets,
-    );
+    const { axis } = this.board;
+    // In a comparison, a short run has only part of the width.
+    const longest = Math.max(1, ...axis.sources.map(({ run }) => run.step));
+    const pixels = this.#plot.clientWidth * (axis.range ? 1 : source.run.step / longest);
+    const buckets = Math.max(1, Math.ceil(pixels / PIXELS_PER_BUCKET / 50)) * 50;
+    const request = source.request(name, axis.steps(source), line.dots ? MOST_DOTS : buckets);
     const version = JSON.stringify([request, line.version]);
     if (this.#curves.get(keyOf(line))?.version === version) return;
     const plot = await (load?.(request.query) ?? get(`${source.path}/series`, request.query));
@@ -99,13 +104,21 @@ export class Chart {
     });
   }
 
-  async #drawPlot(Plotly) {
+  async #drawPlot() {
     const { spec, board } = this;
     const { axis } = board;
     const { clientWidth: width, clientHeight: height } = this.#plot;
     const lines = spec.lines.filter((line) => this.#curves.has(keyOf(line)));
     const state = [
-      [width, height, isDark(), this.#log, axis.mode, shownRange(spec, axis)],
+      [
+        Boolean(window.Plotly),
+        width,
+        height,
+        isDark(),
+        this.#log,
+        axis.mode,
+        shownRange(spec, axis),
+      ],
       lines.map((line) => [this.#curves.get(keyOf(line)).version, line.colour]),
       axis.mode === "time" && lines.map(({ source }) => source.clock.steps.length),
       [spec.marks, spec.limits, spec.forecasts],
@@ -117,12 +130,16 @@ export class Chart {
       const { plot } = this.#curves.get(keyOf(line));
       return { line, curve: { ...plot, x: plot.step.map((step) => axis.x(line.source, step)) } };
     });
-    const isFirst = !this.#figure;
+
     this.#figure = figure({ spec, drawn: this.#drawn, axis, log: this.#log, width, height });
     this.#drawnAs = drawnAs;
-    await Plotly.react(this.#plot, this.#figure.data, this.#figure.layout, PLOTLY_CONFIG);
-    if (isFirst) this.#plot.on("plotly_relayout", (change) => this.#onRelayout(change));
-    this.element.dataset.drawn = "";
+    if (window.Plotly) {
+      const isFirst = !this.#isPlotted;
+      await window.Plotly.react(this.#plot, this.#figure.data, this.#figure.layout, PLOTLY_CONFIG);
+      if (isFirst) this.#plot.on("plotly_relayout", (change) => this.#onRelayout(change));
+    }
+    this.element.dataset.drawn = window.Plotly ? "plotly" : "sketch";
+    render(this.#sketch, !this.#isPlotted && sketch(this.#figure));
     this.#drawCard();
     this.showCursor();
   }
@@ -151,16 +168,19 @@ export class Chart {
       h(
         "figcaption",
         h("h3", { title: lines.map(({ name }) => name).join(", ") }, title),
-        latest && h("b.latest", { title: "The latest value" }, format(latest.last_value)),
-        tools,
+        latest && h("span.latest", { title: "The latest value" }, format(latest.last_value)),
         h(
-          "button.quiet.log",
-          {
-            "aria-pressed": Boolean(scale?.isLog),
-            "aria-label": `Log scale for ${title}`,
-            onclick: toggleLog,
-          },
-          "log",
+          "div.tools",
+          tools,
+          h(
+            "button.quiet.log",
+            {
+              "aria-pressed": Boolean(scale?.isLog),
+              "aria-label": `Log scale for ${title}`,
+              onclick: toggleLog,
+            },
+            "log",
+          ),
         ),
       ),
       h(
@@ -171,6 +191,7 @@ export class Chart {
           role: "group",
           "aria-label": `${title}. Arrow keys read values, + and - zoom`,
         },
+        this.#sketch,
         this.#plot,
         note && h("p.note", note),
         this.#figure && this.board.axis.ready && this.#marks(),
@@ -182,7 +203,7 @@ export class Chart {
     );
   }
 
-  /** Marks that would overlap become one, which opens the first of them. */
+  /** Marks that would overlap become one, which opens its last restart, or else its first alert. */
   #marks() {
     const clusters = [];
     const placed = (this.spec.marks ?? [])
@@ -194,7 +215,8 @@ export class Chart {
       else clusters.push([mark]);
     }
     return clusters.map((cluster) => {
-      const { left, kind, tint, label, onclick } = cluster[0];
+      const { left, kind, tint, label, onclick } =
+        cluster.findLast((mark) => mark.kind === "restart") ?? cluster[0];
       const text = cluster.length > 1 ? `${label}, and ${cluster.length - 1} more` : label;
       const attributes = { class: tint, style: `left: ${left}px`, title: text, "aria-label": text };
       const pressed = { "aria-pressed": cluster.some((mark) => mark.selected) };
@@ -237,7 +259,9 @@ export class Chart {
     onpointerdown: (event) => event.pointerType === "mouse" && this.board.startDrag(),
     onpointerleave: (event) => event.pointerType === "mouse" && this.board.pointAt(null),
     onblur: () => this.board.pointAt(null),
-    ondblclick: () => this.board.axis.zoomTo(null),
+    // Plotly covers the page while a button is down, so no dblclick arrives here.
+    onmousedown: (event) =>
+      event.detail === 2 && !event.target.closest(".mark") && this.board.axis.zoomTo(null),
     onkeydown: (event) => {
       const { axis, cursor } = this.board;
       const action = {

@@ -12,7 +12,9 @@ export const MARGIN = { l: 56, r: 14, t: 20, b: 24 };
 export function shownRange(spec, axis) {
   if (axis.range) return axis.range;
   const [from, to] = axis.extent;
-  const ahead = (spec.forecasts ?? []).map(({ source, step }) => axis.x(source, step));
+  const ahead = (spec.forecasts ?? [])
+    .filter(({ source }) => source.run.status === "running")
+    .map(({ source, step }) => axis.x(source, step));
   return [from, Math.min(2 * to - from, Math.max(to, ...ahead))];
 }
 
@@ -39,17 +41,19 @@ export function figure({ spec, drawn, axis, log, width, height }) {
     const y = [forecast.from_value, forecast.value].map((value) => scale.plotted(Number(value)));
     return traces.guide("forecast", x, y, "warning", "dot");
   };
+  const strokes = drawn.flatMap(({ line, curve }) => traces.lineTraces(line, curve, scale));
   const tintOf = (line) => (spec.comparing ? line.colour : "critical");
   const data = [
     ...(spans.length ? [traces.shaded("refilling", spans, scale)] : []),
     ...rules,
-    ...drawn.flatMap(({ line, curve }) => traces.lineTraces(line, curve, scale)),
+    ...strokes.filter(({ fill }) => fill), // no band covers another run's line
+    ...strokes.filter(({ fill }) => !fill),
     ...limits.filter(({ value }) => scale.holds(value)).map(limitLine),
     ...forecasts.map(forecastLine),
     ...drawn.flatMap(({ line, curve }) => traces.nonfiniteTraces(curve, scale, tintOf(line))),
   ];
 
-  const ticks = (pairs, place) => ({
+  const ticked = (pairs, place) => ({
     tickmode: "array",
     tickvals: pairs.map(([value]) => place(value)),
     ticktext: pairs.map(([, label]) => asText(label)),
@@ -77,7 +81,7 @@ export function figure({ spec, drawn, axis, log, width, height }) {
     xaxis: {
       type: "linear",
       range: [...range],
-      ...ticks(xTicks, (x) => x),
+      ...ticked(xTicks, (x) => x),
       showgrid: false,
       showline: true,
       linecolor: colour("border"),
@@ -86,8 +90,8 @@ export function figure({ spec, drawn, axis, log, width, height }) {
       type: scale.type,
       range: [...scale.range],
       fixedrange: true,
-      ...ticks(yTicks, (value) => scale.plotted(value)),
+      ...ticked(yTicks, (value) => scale.plotted(value)),
     },
   };
-  return { data, layout, scale, range, margin };
+  return { data, layout, scale, range, margin, ticks: { x: xTicks, y: yTicks } };
 }

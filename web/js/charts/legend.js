@@ -33,7 +33,9 @@ export function legend(spec, drawn, scale) {
     limits.map(({ value }) => item(swatch({ colour: "critical", dash: "dash" }), limitText(value))),
     forecasts.length > 0 && item(swatch({ colour: "warning", dash: "dot" }), "forecast"),
     Object.entries(NONFINITE_MARKS).map(
-      ([kind, { glyph, label }]) => kinds.has(kind) && item(h("b.glyph", glyph), label),
+      ([kind, { glyph, label }]) =>
+        kinds.has(kind) &&
+        item(h("b.glyph", { class: !spec.comparing && "critical" }, glyph), label),
     ),
   );
 }

@@ -1,6 +1,4 @@
-// Plotly is large, so only pages with charts wait for it. boot.js may have asked for it already.
-
-import { ApiError } from "../api.js";
+// Plotly is large, so only pages with charts load it. boot.js may have begun the download.
 
 export const PLOTLY_CONFIG = {
   displayModeBar: false,
@@ -15,20 +13,23 @@ export const PLOTLY_CONFIG = {
 
 let loading = null;
 
+/** Resolves to whether it could be loaded. */
 export function loadPlotly() {
-  if (window.Plotly) return Promise.resolve(window.Plotly);
-  loading ??= new Promise((resolve, reject) => {
-    const script = document.getElementById("plotly") ?? document.createElement("script");
-    script.onload = () => resolve(window.Plotly);
+  loading ??= new Promise((resolve) => {
+    const script = Object.assign(document.createElement("script"), { src: "plotly.min.js" });
+    script.onload = () => resolve(true);
     script.onerror = () => {
       script.remove();
       loading = null;
-      reject(new ApiError(0, "Plotly could not be loaded"));
+      resolve(false);
     };
-    if (!script.isConnected) document.head.append(Object.assign(script, { src: "plotly.min.js" }));
+    document.head.append(script);
   });
   return loading;
 }
+
+// Browsers complain of a preload that goes unused, as it would if no chart is in sight.
+if (document.querySelector("link[rel=preload]")) setTimeout(loadPlotly, 2000);
 
 /** Fetch it into the cache, without the pause that running it takes. */
 export function prefetchPlotly() {

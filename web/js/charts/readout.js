@@ -28,7 +28,7 @@ export function readout({ spec, drawn, axis, x, reach }) {
     const [min, mean, max] = [curve.min[index], curve.mean[index], curve.max[index]];
     const [bad, kind] = [curve.nonfinite?.[index], NONFINITE_MARKS[curve.nonfinite_value?.[index]]];
     const notes = [
-      min !== max && `${format(min)} to ${format(max)}`,
+      format(min, 4) !== format(max, 4) && `${format(min, 4)} to ${format(max, 4)}`,
       bad > 0 && mean != null && `${whole(bad)} × ${kind.label}`,
       curve.notes?.[index],
     ];

@@ -4,6 +4,7 @@ import { get } from "../api.js";
 import { plural } from "../format.js";
 import { EPISODE_RETURN, REWARD_MEAN } from "./catalogue.js";
 
+const EPISODES_FOR_SCALE = 10;
 const latestRequest = new WeakMap();
 
 /** Both curves come in one reply, so the second line to ask gets the first one's request. */
@@ -39,7 +40,16 @@ function reportedCurve({ reported, estimated }, restartSteps) {
 }
 
 function continuousCurve({ continuous: { step, mean, low, high, episodes } }) {
-  return { step, mean, min: low, max: high, notes: episodes.map((n) => plural(n, "episode")) };
+  // The band around the first few episodes is so wide that it may run off the chart.
+  const overflows = episodes.map((count) => count < EPISODES_FOR_SCALE);
+  return {
+    step,
+    mean,
+    min: low,
+    max: high,
+    overflows,
+    notes: episodes.map((n) => plural(n, "episode")),
+  };
 }
 
 /** `reported` and `continuous`, each null if the run has nothing to draw it from. */

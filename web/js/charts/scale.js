@@ -19,6 +19,10 @@ function bounds(values) {
   return low <= high ? [clamped(low), clamped(high)] : [0, 0];
 }
 
+function valuesToFit({ min, mean, max, overflows }) {
+  return mean.flatMap((value, index) => (overflows?.[index] ? value : [min[index], max[index]]));
+}
+
 /** The size at which the curves began, or their usual small size if that is less. */
 function smallSize(curves) {
   const sizes = curves.map((curve) => {
@@ -32,7 +36,7 @@ function smallSize(curves) {
 export class Scale {
   /** `log` is true or false to choose, and null to go by the data. `limits` fit in if they can. */
   constructor(curves, { log = null, limits = [], whole = false }) {
-    const [low, high] = bounds(curves.flatMap(({ min, mean, max }) => [min, mean, max].flat()));
+    const [low, high] = bounds(curves.flatMap(valuesToFit));
     const [small, large] = [smallSize(curves), Math.max(-low, high)];
     this.isLog = log ?? large / small >= SPAN_FOR_LOG[low > 0 ? "positive" : "signed"];
     this.type = this.isLog && low > 0 ? "log" : "linear";
@@ -66,7 +70,7 @@ export class Scale {
 
   plotted(value) {
     if (value == null) return null;
-    return this.type === "log" ? clamped(value) : this.position(value);
+    return this.type === "log" ? Math.max(clamped(value), 1 / LARGEST) : this.position(value);
   }
 
   /** What to give Plotly for a share of the chart's height. */
@@ -81,9 +85,10 @@ export class Scale {
   /** At most about `count` round values, each as [value, label]. */
   ticks(count, format) {
     const values = this.isLog ? this.#powers(count) : [];
-    if (values.length > 1) return values.map((value) => [value, format(value, 3)]);
+    if (values.length > 1) return values.map((value) => [value, format(value, 1)]);
     const [from, to] = this.range.map((position) => this.#valueAt(position));
-    const interval = Math.max(this.whole ? 1 : 1e-300, roundInterval((to - from) / count));
+    const spaced = (most) => Math.max(this.whole ? 1 : 1e-300, roundInterval((to - from) / most));
+    const interval = spaced(multiples(spaced(count), [from, to]).length < 3 ? 1.6 * count : count);
     const digits = Math.ceil(Math.log10(Math.max(-from, to) / interval));
     const label = (value) => format(value, Math.min(12, Math.max(3, digits)));
     return multiples(interval, [from, to]).map((value) => [value, label(value)]);

@@ -4,7 +4,7 @@ import { colour } from "../theme.js";
 import { lastAtMost } from "./clock.js";
 import { asText } from "./plotly.js";
 
-const MOST_DOTTED_POINTS = 40;
+const MOST_DOTTED_POINTS = 24;
 export const NONFINITE_MARKS = {
   NaN: { symbol: "x", height: 0.95, glyph: "✖", label: "NaN" },
   Infinity: { symbol: "triangle-up", height: 0.95, glyph: "▲", label: "+∞" },
@@ -111,7 +111,7 @@ export function lineTraces(line, curve, scale) {
       apart((part) => pick(curve.x, part)),
       apart((part) => pick(mean, part)),
       {
-        line: { color, width: line.width ?? 1.6, dash: line.dash ?? "solid" },
+        line: { color, width: line.width ?? 1.5, dash: line.dash ?? "solid" },
       },
     ),
     dotted.length &&
@@ -138,14 +138,16 @@ export function nonfiniteTraces(curve, scale, tint) {
 export function upright(name, positions, scale, tint) {
   const x = positions.flatMap((at) => [at, at, null]);
   const y = positions.flatMap(() => [scale.atHeight(0), scale.atHeight(1), null]);
-  return trace(name, x, y, { line: { color: translucent(colour(tint), 0.65), width: 1 } });
+  return trace(name, x, y, {
+    line: { color: translucent(colour(tint), tint === "muted" ? 0.4 : 0.7), width: 1 },
+  });
 }
 
 export function shaded(name, spans, scale) {
   const [low, high] = [scale.atHeight(0), scale.atHeight(1)];
   const x = spans.flatMap(([from, to]) => [from, from, to, to, null]);
   const y = spans.flatMap(() => [low, high, high, low, null]);
-  const fillcolor = translucent(colour("muted"), 0.13);
+  const fillcolor = translucent(colour("muted"), 0.09);
   return trace(name, x, y, { fill: "toself", fillcolor, line: { width: 0 } });
 }
 

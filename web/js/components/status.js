@@ -23,7 +23,8 @@ export function verdictOf(run) {
 }
 
 export function progressText(run) {
-  const done = run.total_steps ? `${compact(run.step)} of ${compact(run.total_steps)}` : null;
+  const done =
+    run.step < run.total_steps ? `${compact(run.step)} of ${compact(run.total_steps)}` : null;
   return done ?? `${compact(run.step)} steps`;
 }
 

@@ -4,6 +4,7 @@ import { get } from "../api.js";
 import * as alerts from "../components/alert-actions.js";
 import { segmented, select } from "../components/controls.js";
 import { icon } from "../components/icon.js";
+import { prose } from "../components/prose.js";
 import { severityBadge, timeAgo } from "../components/status.js";
 import { h, render } from "../dom.js";
 import { whole } from "../format.js";
@@ -56,7 +57,7 @@ export class AlertsView {
       this.root,
       h("header.page-head", h("div", h("h1", "Alerts"), h("p.muted", about))),
       h(
-        "div.row.apart",
+        "div.row.apart.filters",
         segmented("Show", this.#folder, folders, by("show")),
         select("Severity", this.#severity, Object.entries(SEVERITIES), by("severity")),
       ),
@@ -100,7 +101,7 @@ export class AlertsView {
           h("span", `step ${whole(alert.step)} · `, timeAgo(alert.fired)),
         ),
         h("h2", h("a", { href: alerts.alertLink(alert) }, alert.title)),
-        h("p.prose.muted", alert.summary),
+        h("p.prose.muted", prose(alert.summary)),
         symptoms.length > 0 &&
           h("ul.symptoms", { "aria-label": "What followed" }, symptoms.map(symptom)),
       ),

@@ -1,6 +1,7 @@
 // The page at /docs: the server's own OpenAPI schema, laid out for reading.
 
 import { masthead } from "../components/masthead.js";
+import { prose } from "../components/prose.js";
 import { section } from "../components/section.js";
 import { table } from "../components/table.js";
 import { h, render } from "../dom.js";
@@ -13,10 +14,6 @@ const BOUNDS = {
   default: "default",
 };
 const nameOf = (pointer) => pointer.split("/").at(-1);
-
-/** Descriptions mark code with backticks. */
-const prose = (text = "") =>
-  text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
 const joined = (parts, separator) => parts.map((part, index) => [index > 0 && separator, part]);
 

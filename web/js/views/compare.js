@@ -155,7 +155,7 @@ export class CompareView {
       "div.row",
       searchBox("Find a run to add", this.#search, search),
       suggested.map(suggestion),
-      !suggested.length && h("span.muted", "No other run matches."),
+      !suggested.length && (this.#search || !ids.length) && h("span.muted", "No run found."),
     );
   }
 

@@ -3,12 +3,13 @@
 import { alertActions, worstSeverity } from "../../components/alert-actions.js";
 import { codeBlock } from "../../components/clipboard.js";
 import { icon } from "../../components/icon.js";
+import { prose } from "../../components/prose.js";
 import { severityBadge, timeAgo } from "../../components/status.js";
 import { h } from "../../dom.js";
 import { plural, whole } from "../../format.js";
 import { link } from "../../router.js";
 import { evidenceChart, linkToAlert } from "./evidence.js";
-import { savedFiles } from "./exceptions.js";
+import { exceptionIndex, revealException, savedFiles } from "./exceptions.js";
 
 const MOST_LISTED = 8;
 
@@ -65,37 +66,42 @@ function caveats(run) {
       "details.caveats.muted",
       { open: notes.length <= 2 },
       h("summary", `${plural(notes.length, "note")} on what was measured`),
-      notes.map((note) => h("p.prose", note)),
+      notes.map((note) => h("p.prose", prose(note))),
     )
   );
 }
 
-function calm({ run, diagnosis, alerts }, open) {
+/** For a run with no open warning: the level, and two sentences that claim no more than is known. */
+function allClear({ run, source, alerts }, hadTrouble) {
+  const found = alerts.length ? "No warning is open." : "No rule has found anything wrong.";
+  if (run.status === "crashed") return ["info", "The trainer crashed", found];
+  if (run.status === "lost") return ["info", "The trainer is silent", found];
+  if (!source.series.size)
+    return ["info", "No points have arrived", "There is nothing to judge or to draw."];
+  return ["ok", hadTrouble ? "No sign of trouble now" : "No sign of trouble", found];
+}
+
+function calm(view, open) {
+  const { run, diagnosis, alerts } = view;
   const past = alerts.filter(({ state, severity }) => state === "resolved" && severity !== "info");
-  const endedBadly = ["crashed", "lost"].includes(run.status);
-  const level = endedBadly ? "info" : "ok";
+  const [level, title, found] = allClear(view, past.length > 0);
   const weights =
     { true: " The weights are finite.", false: " The weights hold NaN or inf." }[
       diagnosis.weights_finite
     ] ?? "";
-  const title = endedBadly
-    ? `The trainer ${run.status === "lost" ? "is silent" : "crashed"}`
-    : "No sign of trouble";
-  const found =
-    past.length || open.length ? "No warning is open." : "No rule has found anything wrong.";
+
   return h(
     "section.card.diagnosis.calm",
     { class: level, "aria-label": "Diagnosis" },
     icon(level),
     h(
       "div.stack",
-      h(
-        "div",
-        h("h2", past.length && !endedBadly ? "No sign of trouble now" : title),
-        h("p.muted", found + weights),
-      ),
+      h("div", h("h2", title), h("p.muted", found + weights)),
       links("Worth knowing", open),
-      links("Earlier, and since resolved", past.toReversed()),
+      links(
+        "Earlier, and since resolved",
+        [...new Map(past.map((alert) => [alert.title, alert])).values()].reverse(),
+      ),
       caveats(run),
     ),
   );
@@ -115,6 +121,9 @@ function troubled(view, alert, open) {
   const stillOpen = [alert, ...symptoms].filter(({ state }) => state === "open");
   const severity = worstSeverity(stillOpen);
   const role = alert.symptom_of ? "A symptom" : symptoms.length ? "What went wrong first" : null;
+  const raised = [alert, ...symptoms]
+    .map((each) => exceptionIndex(each, view.exceptions))
+    .find((index) => index >= 0);
   const { fix, stack, recording } = alert.details;
   const weights = {
     true: "The weights are still finite.",
@@ -131,22 +140,27 @@ function troubled(view, alert, open) {
           ? severityBadge(severity)
           : h("span.badge", `Resolved at step ${whole(alert.resolved_step)}`),
         h("span", role && `${role} · `, `step ${whole(alert.step)} · `, timeAgo(alert.fired)),
-        view.chosenAlert && h("a.back", { href: link(`runs/${run.id}`) }, "Show the whole run"),
       ),
       h("h2", alert.title),
-      h("p.prose", alert.summary),
-      alert.advice && h("div", h("h3", "What to do"), h("p.prose", alert.advice)),
+      h("p.prose", prose(alert.summary)),
+      alert.advice && h("div", h("h3", "What to do"), h("p.prose", prose(alert.advice))),
       typeof fix === "string" && !alert.advice.includes(fix) && codeBlock(fix, "the fix"),
       isDiagnosis &&
         weights &&
         h("p.weights", icon(diagnosis.weights_finite ? "ok" : "critical"), weights),
-      savedFiles(recording),
+      savedFiles(recording, alert.summary),
       typeof stack === "string" &&
         h("details", h("summary", "Where the trainer is"), codeBlock(stack, "the stack")),
       chain.length > 1 && links("In order", chain, { current: alert, ordered: true }),
       links("Also open", unrelated),
       caveats(run),
-      alertActions(app, alert, symptoms),
+      h(
+        "div.row",
+        alertActions(app, alert, symptoms),
+        raised !== undefined &&
+          h("button", { onclick: () => revealException(raised) }, "Traceback"),
+        view.chosenAlert && h("a.button", { href: link(`runs/${run.id}`) }, "Whole run"),
+      ),
     ),
     evidenceChart(view, alert),
   );

@@ -13,10 +13,11 @@ export const linkToAlert = (alert) =>
 
 /** From a little before the evidence begins, to a little after the alert or its forecast. */
 export function evidenceSteps(alert, run) {
-  const length = alert.step - alert.since_step;
+  const last = Math.max(alert.step, alert.forecast?.from_step ?? 0);
+  const length = last - alert.since_step;
   const margin = Math.max(length / 3, run.step / 100, LEAST_MARGIN);
-  const ahead = Math.min(alert.forecast?.step ?? 0, alert.step + MOST_AHEAD * (length + margin));
-  return [Math.max(0, alert.since_step - margin), Math.max(alert.step, ahead) + margin];
+  const ahead = Math.min(alert.forecast?.step ?? 0, last + MOST_AHEAD * (length + margin));
+  return [Math.max(0, alert.since_step - margin), Math.max(last, ahead) + margin];
 }
 
 export function alertMark({ source }, alert) {
@@ -61,10 +62,11 @@ export function seriesChart(view, { series, ...entry }) {
   const { source } = view;
   const names = series.map(([name]) => name);
   const { marks, ...guides } = annotations(view, names);
-  const restarts = view.restarts.map((restart) => ({
-    ...restartMark(view, restart),
-    onclick: null,
-    selected: null,
+  const restarts = view.restarts.map(({ step }) => ({
+    source,
+    step,
+    kind: "restart",
+    tint: "muted",
   }));
   return {
     ...lookOf(names[0]),

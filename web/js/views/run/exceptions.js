@@ -1,12 +1,13 @@
 import { codeBlock } from "../../components/clipboard.js";
+import { prose } from "../../components/prose.js";
 import { section } from "../../components/section.js";
 import { table } from "../../components/table.js";
 import { h } from "../../dom.js";
 import { plain, whole } from "../../format.js";
 
-/** What the flight recorder kept, as { what: path }. */
-export function savedFiles(recording) {
-  const files = Object.entries(recording ?? {});
+/** What the flight recorder kept, as { what: path }, unless `said` has named it already. */
+export function savedFiles(recording, said = "") {
+  const files = Object.entries(recording ?? {}).filter(([, path]) => !said.includes(path));
   return (
     files.length > 0 &&
     h(
@@ -15,6 +16,21 @@ export function savedFiles(recording) {
       files.map(([what, path]) => h("p", h("span.muted", `${what}: `), h("code", plain(path)))),
     )
   );
+}
+
+/** Which of `exceptions` an alert announces, or -1. */
+export function exceptionIndex(alert, exceptions) {
+  return exceptions.findIndex(
+    ({ cause, steps, first_step: first }) =>
+      cause === alert.cause && [first, ...steps].includes(alert.step),
+  );
+}
+
+export function revealException(index) {
+  const details = document.querySelectorAll("details.exception")[index];
+  details.open = true;
+  details.querySelector("summary").focus();
+  details.scrollIntoView();
 }
 
 function facts(exception) {
@@ -46,8 +62,8 @@ function entry(exception, index) {
     h(
       "div.stack",
       h("p.muted", facts(exception).filter(Boolean).join(" · ")),
-      explanation && h("p.prose", explanation),
-      advice && h("p.prose", h("strong", "What to do: "), advice),
+      explanation && h("p.prose", prose(explanation)),
+      advice && h("p.prose", h("strong", "What to do: "), prose(advice)),
       traceback && codeBlock(traceback, "the traceback"),
       savedFiles(exception.recording),
       actions.length > 0 &&

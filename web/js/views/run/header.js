@@ -33,7 +33,7 @@ export function runHeader({ run, app, source }) {
         status.statusLabel(run.status),
         h(
           "span.row",
-          `step ${whole(run.step)}${run.total_steps ? ` of ${compact(run.total_steps)}` : ""}`,
+          `step ${whole(run.step)}${run.step < run.total_steps ? ` of ${compact(run.total_steps)}` : ""}`,
           isRunning && status.progressBar(run),
         ),
         facts.map((fact) => fact && h("span", fact)),

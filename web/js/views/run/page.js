@@ -113,7 +113,7 @@ export class RunView {
   }
 
   #revealRestart() {
-    const panel = this.root.querySelector(".restart");
+    const panel = this.root.querySelector(".restart-panel");
     panel?.scrollIntoView({ block: "nearest" });
     if (!panel?.contains(document.activeElement)) panel?.focus({ preventScroll: true });
   }
@@ -135,7 +135,7 @@ export class RunView {
       this.root,
       runHeader(this),
       diagnosisCard(this),
-      toolbar(this.app, this.axis, shortcuts.filter(Boolean)),
+      all.length > 0 && toolbar(this.app, this.axis, shortcuts.filter(Boolean)),
       reward,
       restartPanel(this),
       themeSections(themes, chart),

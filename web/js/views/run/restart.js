@@ -28,13 +28,21 @@ export function afterText({ previous_end: end, previous_reason: reason }) {
 }
 
 function stateTable({ changes, unchanged }) {
-  const shown = (value) => (typeof value === "number" ? number(value, 5) : plain(value));
-  const row = (look) => (state) =>
-    [state.field, shown(state.before), shown(state.after), state.note].map((text, column) =>
-      h("span", { class: column < 3 ? look : "same" }, text),
-    );
+  const shown = (value) =>
+    typeof value === "number"
+      ? Number.isSafeInteger(value)
+        ? whole(value)
+        : number(value, 5)
+      : plain(value);
+  const row =
+    (look) =>
+    ({ field, before, after, note }) => [
+      h("span", { class: look }, field),
+      h("span", { class: look }, shown(before)),
+      [h("span", { class: look }, shown(after)), note && h("small", note)],
+    ];
   const rows = [...changes.map(row("changed")), ...unchanged.map(row("same"))];
-  return rows.length > 0 && table(["What changed (in bold)", "Before", "After", ""], rows);
+  return rows.length > 0 && table(["Changes in bold", "Before", "After"], rows);
 }
 
 export function restartPanel(view) {
@@ -52,7 +60,7 @@ export function restartPanel(view) {
     view.axis.zoomToSteps(view.source, [(before + restart.step) / 2, after]);
   };
   return h(
-    "section.card.restart",
+    "section.card.restart-panel",
     {
       tabindex: -1,
       "aria-label": "Restart",

@@ -27,21 +27,22 @@ export function rewardChart(view) {
       colour: "series-5",
       dots: true,
     },
+    // Beneath the other, so that it shows only where the two part.
+    reported && {
+      ...reported,
+      label: "as reported",
+      colour: continuous ? "series-2" : "series-1",
+      width: continuous ? 1.6 : 2,
+    },
     continuous && {
       ...continuous,
       label: "from episodes, with 95% band",
       colour: "series-1",
       width: 2.4,
     },
-    reported && {
-      ...reported,
-      label: "as reported",
-      colour: continuous ? "series-2" : "series-1",
-      width: continuous ? 1.3 : 2,
-    },
     ...names.map((name) => ({ source, name, label: name, onlyNonfinite: true })),
   ];
-  // A restart's own mark tells of the crash before it, and must not be hidden by that alert's.
+  // A restart's own mark tells of the crash before it.
   const restartSteps = new Set(restarts.map(({ step }) => step));
   const alarms = view.alerts.filter(
     (alert) =>

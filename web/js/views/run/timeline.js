@@ -4,6 +4,7 @@ import { h } from "../../dom.js";
 import { capitalised, dateTime, whole } from "../../format.js";
 import { linkWith } from "../../router.js";
 import { linkToAlert } from "./evidence.js";
+import { exceptionIndex, revealException } from "./exceptions.js";
 import { afterText, verdictText } from "./restart.js";
 
 const [SHOWN_FIRST, SHOWN_LAST] = [8, 16];
@@ -26,21 +27,22 @@ function alertEvents(alerts) {
   });
 }
 
-function exceptionEvents(exception, index) {
+function exceptionEvents(exception, index, alerts) {
   const onclick = (event) => {
     event.preventDefault();
-    const details = document.querySelectorAll("#exceptions details.exception")[index];
-    details.open = true;
-    details.querySelector("summary").focus();
-    details.scrollIntoView();
+    revealException(index);
   };
-  return exception.steps.map((step) => ({
-    step,
-    time: step === exception.last_step ? exception.last_time : null,
-    kind: "exception",
-    text: h("a", { href: linkWith({}), onclick }, `${exception.type} raised`),
-    detail: exception.message.split("\n")[0].slice(0, 160),
-  }));
+  const hasAlert = (step) =>
+    alerts.some((alert) => alert.step === step && exceptionIndex(alert, [exception]) === 0);
+  return exception.steps
+    .filter((step) => !hasAlert(step))
+    .map((step) => ({
+      step,
+      time: step === exception.last_step ? exception.last_time : null,
+      kind: "exception",
+      text: h("a", { href: linkWith({}), onclick }, `${exception.type} raised`),
+      detail: exception.message.split("\n")[0].slice(0, 160),
+    }));
 }
 
 function restartEvent(view, restart) {
@@ -68,7 +70,7 @@ export function timeline(view) {
   const events = [
     { step: 0, time: run.started, kind: "start", text: "Started" },
     ...alertEvents(view.alerts),
-    ...view.exceptions.flatMap(exceptionEvents),
+    ...view.exceptions.flatMap((each, index) => exceptionEvents(each, index, view.alerts)),
     ...view.restarts.map((restart) => restartEvent(view, restart)),
     ...(run.status === "running" ? [] : [ended]),
   ].sort((a, b) => a.step - b.step);

@@ -1,4 +1,4 @@
-import { getAll } from "../../api.js";
+import { get, getAll, send } from "../../api.js";
 import { h, render } from "../../dom.js";
 import { ruleList } from "./rules.js";
 import { Webhooks } from "./webhooks.js";
@@ -8,16 +8,29 @@ export class SettingsView {
   pollMs = 2000;
 
   constructor(root, app) {
-    this.root = root;
+    Object.assign(this, { root, app });
     this.webhooks = new Webhooks(app, () => this.draw());
   }
 
   async refresh() {
-    [this.rules] = await Promise.all([getAll("rules"), this.webhooks.refresh()]);
+    [this.session, this.rules] = await Promise.all([get("session"), getAll("rules")]);
+    if (this.session.scope === "admin") await this.webhooks.refresh();
     this.draw();
   }
 
   draw() {
-    render(this.root, h("h1", "Settings"), this.webhooks.section(), ruleList(this.rules));
+    const { scope, needs_token: needsToken } = this.session;
+    const signOut = () => this.app.act(() => send("DELETE", "session"));
+    const signedIn = h(
+      "div.row",
+      h("span.muted", `Signed in with ${scope === "admin" ? "an admin" : "a read"} token`),
+      h("button", { onclick: signOut }, "Sign out"),
+    );
+    render(
+      this.root,
+      h("header.page-head", h("h1", "Settings"), needsToken && signedIn),
+      this.webhooks.section(scope === "admin"),
+      ruleList(this.rules),
+    );
   }
 }

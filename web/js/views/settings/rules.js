@@ -1,4 +1,5 @@
 import { codeBlock } from "../../components/clipboard.js";
+import { prose } from "../../components/prose.js";
 import { section } from "../../components/section.js";
 import { table } from "../../components/table.js";
 import { h } from "../../dom.js";
@@ -15,10 +16,13 @@ function asToml({ name, enabled, settings }) {
 }
 
 function entry(rule) {
+  const brief = Object.entries(rule.settings)
+    .filter(([, value]) => typeof value === "number")
+    .map(([name, value]) => `${name} ${value}`);
   const rows = Object.entries(rule.settings).map(([name, value]) => [
     h("code", name),
     plain(value),
-    rule.explanations[name],
+    prose(rule.explanations[name]),
   ]);
   return h(
     "details",
@@ -26,8 +30,8 @@ function entry(rule) {
     h(
       "summary",
       h("code.rule-name", rule.name),
-      h("span.muted", rule.description),
-      !rule.enabled && h("span.badge", "Off"),
+      h("span.muted", prose(rule.description)),
+      rule.enabled ? h("code.thresholds", brief.join(", ")) : h("span.badge", "Off"),
     ),
     h(
       "div.stack",

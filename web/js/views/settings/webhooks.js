@@ -53,7 +53,7 @@ function logTable(deliveries) {
 
 export class Webhooks {
   #webhooks = [];
-  #refusal = null;
+
   #problem = null;
   /** The deliveries of each webhook whose log is open. */
   #logs = new Map();
@@ -64,13 +64,7 @@ export class Webhooks {
   }
 
   async refresh() {
-    if (this.#refusal) return;
-    try {
-      this.#webhooks = await getAll("webhooks");
-    } catch (error) {
-      if (error.status !== 403) throw error;
-      this.#refusal = error.message;
-    }
+    this.#webhooks = await getAll("webhooks");
     const refreshLog = async ({ id }) => {
       const { items } = await get(`webhooks/${id}/deliveries`, { limit: LOG_LENGTH });
       if (this.#logs.has(id)) this.#logs.set(id, items);
@@ -78,9 +72,13 @@ export class Webhooks {
     await Promise.all(this.#webhooks.filter(({ id }) => this.#logs.has(id)).map(refreshLog));
   }
 
-  section() {
+  section(isAdmin) {
     const heading = { title: "Webhooks", hint: "Where warnings and critical alerts are sent." };
-    if (this.#refusal) return section(heading, h("p.card.muted", `${capitalised(this.#refusal)}.`));
+    if (!isAdmin)
+      return section(
+        heading,
+        h("p.card.muted", "To see or change them, sign in with an admin token."),
+      );
     return section(
       heading,
       h(
