@@ -126,6 +126,7 @@ def test_a_restart_shows_its_verdict_and_the_record_can_be_taken_away(server, ne
     expect(
         panel.get_by_role("row", name="hyperparameters.learning_rate 0.001 0.002")
     ).to_be_visible()
+    expect(panel).to_be_focused()
     assert "restart=1" in page.url
 
     expect(page.get_by_role("region", name="Timeline")).to_contain_text("Restart after a crash")
@@ -192,6 +193,9 @@ def test_only_visible_charts_are_drawn_and_every_signal_has_its_place(server, pa
     assert unplaced == [signals.EPISODE_RETURN, signals.EPISODE_WINDOW]
     assert page.locator("[data-drawn]").count() < 12
     assert not [url for url in page.watch.requests if "group" in url]
+
+    page.get_by_role("button", name="More series (18 left)").first.click()
+    expect(page.locator('[data-chart^="series:group0/"]')).to_have_count(30)
 
     page.keyboard.press("/")
     page.keyboard.type("m29 group2")

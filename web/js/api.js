@@ -26,10 +26,12 @@ async function request(url, options) {
   } catch {
     throw new ApiError(0, "The server does not answer");
   }
-  const body =
-    text && reply.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
-  if (!reply.ok) throw new ApiError(reply.status, body.detail ?? `HTTP ${reply.status}`);
-  return body;
+  const type = reply.headers.get("Content-Type") ?? "";
+  const body = text && type.includes("json") ? JSON.parse(text) : text;
+  if (reply.ok && !type.includes("html")) return body;
+  // The API always says what is wrong. Anything else is a fault, or a proxy's own page.
+  if (body?.detail) throw new ApiError(reply.status, body.detail);
+  throw new ApiError(0, `The server does not answer properly (HTTP ${reply.status})`);
 }
 
 export const get = (path, query) => request(apiUrl(path, query), { cache: "no-store" });

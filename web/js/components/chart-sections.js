@@ -40,7 +40,11 @@ export class SeriesBrowser {
     if (!all.length) return null;
     const terms = (params().series ?? "").toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (name) => terms.every((term) => name.toLowerCase().includes(term));
-    const groups = byPrefix(terms.length ? all.filter(matches) : others);
+    const [groups, more] = this.#some(
+      null,
+      byPrefix(terms.length ? all.filter(matches) : others),
+      "prefixes",
+    );
     const search = searchBox("Search series", params().series, (series) => {
       setParams({ series });
       this.redraw();
@@ -52,24 +56,31 @@ export class SeriesBrowser {
         tool: search,
       },
       groups.map(([prefix, names]) => this.#group(prefix, names, chart)),
+      more,
       !groups.length && h("p.muted", terms.length ? "No series matches." : "All are shown above."),
     );
   }
 
   #group(prefix, names, chart) {
-    const shown = this.#shown.get(prefix) ?? SHOWN_AT_FIRST;
-    const more = () => {
-      this.#shown.set(prefix, shown + SHOWN_EACH_TIME);
-      this.redraw();
-    };
     const entry = (name) => ({ key: `series:${name}`, title: name, series: [[name, name]] });
+    const [shown, more] = this.#some(prefix, names, "series");
     return h(
       "details.series-group",
       { key: prefix, open: true },
       h("summary", prefix, " ", h("small", whole(names.length))),
-      h("div.charts", names.slice(0, shown).map(entry).map(chart)),
-      names.length > shown &&
-        h("button", { onclick: more }, `Show more (${whole(names.length - shown)} left)`),
+      h("div.charts", shown.map(entry).map(chart)),
+      more,
     );
+  }
+
+  /** A run may have thousands of series: the first of `items`, and a button if there are more. */
+  #some(key, items, noun) {
+    const count = this.#shown.get(key) ?? SHOWN_AT_FIRST;
+    const onclick = () => {
+      this.#shown.set(key, count + SHOWN_EACH_TIME);
+      this.redraw();
+    };
+    const text = `More ${noun} (${whole(items.length - count)} left)`;
+    return [items.slice(0, count), items.length > count && h("button.more", { onclick }, text)];
   }
 }
