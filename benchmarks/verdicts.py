@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlvitals_server.restarts import episodes
+from rlvitals_server.restarts import episodes, means
 
 Draw = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 MEAN_LENGTH = 50
@@ -103,14 +103,47 @@ def verdict(rng, scenario, shift):
     history = play(rng, scenario, -scenario.windows_before, 0, 0)
     following = play(rng, scenario, 0, 2 + scenario.envs / 6, shift)
     counts = np.arange(20, 101, 20)
-    means = np.cumsum(following.returns)[counts - 1] / counts
-    reported = episodes.Reported(following.steps[counts - 1], means, counts.astype(float))
+    so_far = np.cumsum(following.returns)[counts - 1] / counts
+    reported = episodes.Reported(following.steps[counts - 1], so_far, counts.astype(float))
     return episodes.judge(history, following, reported, env_count=scenario.envs)
 
 
+@dataclass(frozen=True)
+class MeansOnly:
+    """A log that has a window mean after every so many episodes, and perhaps their lengths."""
+
+    every: int
+    lengths: bool
+    noise: Draw = normal
+
+
+# The aim of 90% is for single episodes. From means, only false claims are bounded.
+MEANS_ONLY = {
+    "means every 25 episodes": MeansOnly(25, True),
+    "means every 25, heavy tails": MeansOnly(25, True, lognormal),
+    "means every 25, no lengths": MeansOnly(25, False),
+    "means every episode, no lengths": MeansOnly(1, False),
+}
+
+
+def logged(rng, log, first_step, shift):
+    ends = np.arange(log.every, 801, log.every)
+    totals = np.append(0, np.cumsum(10 + shift + log.noise(rng, (1, 800))))
+    counts = np.minimum(ends, 100)
+    behind = counts if log.lengths else np.full(len(ends), np.nan)
+    window_means = (totals[ends] - totals[ends - counts]) / counts
+    return episodes.Reported(first_step + ends * MEAN_LENGTH, window_means, behind)
+
+
+def verdict_from_means(rng, log, shift):
+    history, following = logged(rng, log, 0, 0), logged(rng, log, 800 * MEAN_LENGTH, shift)
+    return means.judge(history, following, window_steps=100 * MEAN_LENGTH if log.lengths else None)
+
+
 def share_called_real(scenario, shift, trials):
+    judge = verdict_from_means if isinstance(scenario, MeansOnly) else verdict
     rng = np.random.default_rng(0)
-    return sum(verdict(rng, scenario, shift).kind == "real_shift" for _ in range(trials)) / trials
+    return sum(judge(rng, scenario, shift).kind == "real_shift" for _ in range(trials)) / trials
 
 
 def main():
@@ -118,9 +151,9 @@ def main():
     parser.add_argument("--trials", type=int, default=2000)
     trials, passed = parser.parse_args().trials, True
     print(f"{'called real_shift':32}{'no change':>10}{'+1 sd':>8}{'-1 sd':>8}")
-    for name, scenario in SCENARIOS.items():
+    for name, scenario in {**SCENARIOS, **MEANS_ONLY}.items():
         none, up, down = (share_called_real(scenario, shift, trials) for shift in (0, 1, -1))
-        good = none <= 0.05 and min(up, down) >= 0.9
+        good = none <= 0.05 and (min(up, down) >= 0.9 or name in MEANS_ONLY)
         print(f"{name:32}{none:10.1%}{up:8.1%}{down:8.1%}{'' if good else '  MISS'}", flush=True)
         passed &= good
     return 0 if passed else 1

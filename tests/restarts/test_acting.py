@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
+import recovery
 import rlvitals
 from rlvitals import VitalsCallback, snapshots
 from rlvitals.identity import Identity
@@ -215,6 +217,17 @@ def test_it_gives_up_on_a_crash_loop_with_the_original_error(every, crashes):
         rlvitals.learn(model, 10_000, vitals())
     outlook = [event["data"]["recovering"] for event in Spooled().heard("exception")]
     assert outlook == [True] * (crashes - 1) + [False]
+
+
+def test_envs_that_all_fail_at_one_age_are_no_crash_loop():
+    env = make_vec_env(lambda: Faulty(gym.make("CartPole-v1"), "raise", {20}), n_envs=8)
+    assert rlvitals.learn(tiny("PPO", env), 384, vitals()).num_timesteps == 384
+
+
+def test_a_real_training_gets_through_an_unreliable_env():
+    """A short sample of benchmarks/recovery.py. Acting at random scores about 22."""
+    score, faults, step = recovery.train("PPO", "nan", 0, NO_SERVER, steps=6144)
+    assert (score > 60, faults > 0, step) == (True, True, 6144)
 
 
 def test_it_does_not_return_as_if_trained_when_every_rollout_broke():

@@ -62,7 +62,7 @@ def exited(processes: Iterable[Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _env_index(error: BaseException) -> int | None:
+def env_index(error: BaseException) -> int | None:
     for frame in _frames(error):
         if isinstance(frame.f_locals.get("self"), VecEnv) and "env_idx" in frame.f_locals:
             return int(frame.f_locals["env_idx"])
@@ -94,7 +94,7 @@ def details(
     found, workers, weights = phase(error), _dead_workers(error), state.weights(model)
     env = None
     if found == "env":
-        env = workers[0]["index"] if workers else _env_index(error)
+        env = workers[0]["index"] if workers else env_index(error)
     actions = list(actions)
     if found == "env" and (fatal := fatal_action(error)) is not None:
         actions.append((model.num_timesteps + model.n_envs, fatal))

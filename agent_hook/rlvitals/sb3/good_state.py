@@ -130,7 +130,7 @@ class Keeper:
         updates = model._n_updates - self._looked[1]
         # More often at first, so that a short run's copy is not of untrained weights.
         early = updates > 0 and steps >= self._age
-        return early or steps >= ENV_STEPS or updates >= UPDATES
+        return bool(early or steps >= ENV_STEPS or updates >= UPDATES)
 
     def renew(self, model: Any) -> None:
         self._age += abs(model.num_timesteps - self._looked[0]) // model.n_envs if self.state else 0

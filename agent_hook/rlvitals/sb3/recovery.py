@@ -98,6 +98,7 @@ class _Supervisor(BaseCallback):
         self._first_step = self._rollouts = self._crashes = 0
         self._rolled_back_to = -1
         self._failures = 0.0
+        self._failed_envs: set[int | None] = set()
         self._first_error: Exception | None = None
         self._judged: tuple[BaseException, str | None, bool] | None = None
 
@@ -147,9 +148,14 @@ class _Supervisor(BaseCallback):
             progress = progress and self._rollouts > 2 and model._n_updates > 0
         if progress:
             self._failures, self._first_error, self._has_learnt = 0.0, None, True
+            self._failed_envs.clear()
         steps = model.num_timesteps - self._first_step
         unlucky = phase == "env" and 0 < BAD_LUCK_ROLLOUT_SHARE * self._rollout <= steps
-        self._failures += BAD_LUCK if unlucky else 1
+        # Envs that wear out at one age fail one after another, and then all is well again.
+        env = failure.env_index(error) if phase == "env" else None
+        if env is None or env in self._failed_envs or not self._failed_envs:
+            self._failures += BAD_LUCK if unlucky else 1
+        self._failed_envs.add(env)
         obstacle = None
         if not self._started and phase != "env":
             obstacle = "training could not begin"

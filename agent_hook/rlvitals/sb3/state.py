@@ -63,7 +63,8 @@ def _looks_untrained(policy: Any) -> bool:
 
 
 def _gradient_steps(optimizer: torch.optim.Optimizer) -> int:
-    return int(next(iter(optimizer.state.values()), {}).get("step", 0))
+    first: dict[str, Any] = next(iter(optimizer.state.values()), {})
+    return int(first.get("step", 0))
 
 
 def running_statistics(normaliser: Any) -> list[Any]:

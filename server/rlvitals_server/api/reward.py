@@ -44,7 +44,7 @@ class Continuous(BaseModel):
 
     step: list[int] = []
     mean: list[float] = []
-    low: list[float] = Field([], description="The 95% interval of that mean")
+    low: list[float] = Field(default=[], description="The 95% interval of that mean")
     high: list[float] = []
     episodes: list[int] = []
 

@@ -75,7 +75,7 @@ def _shown(level: Level) -> str:
     """The mean to the same decimal place as its margin."""
     if not level.margin or not 1e-4 < level.margin < 1e7 or abs(level.mean) > 1e9:
         return f"{number(level.mean)} ± {number(level.margin or 0)}"
-    places = max(0, 1 - math.floor(math.log10(level.margin)))
+    places = max(0, 1 - math.floor(math.log10(float(f"{level.margin:.2g}"))))
     return f"{level.mean:,.{places}f} ± {level.margin:,.{places}f}"
 
 

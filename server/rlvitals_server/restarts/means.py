@@ -10,8 +10,8 @@ from rlvitals_server.restarts.episodes import Reported
 from rlvitals_server.restarts.verdict import LARGEST_RETURN, WINDOW, Level, Verdict
 from rlvitals_server.text import number
 
-# Without episode lengths, a window is taken to span this many logged points.
-ASSUMED_POINTS = 5
+# Without episode lengths, a window is taken to span at least this many logged points.
+FEWEST_POINTS = 3
 HISTORY_WINDOWS = 12
 LASTING_WINDOWS = 3
 FEWEST_DIFFERENCES = 3
@@ -30,6 +30,18 @@ def _usable(points: Reported) -> Reported:
     return Reported(points.steps[keep], points.means[keep], points.episodes[keep])
 
 
+def _memory(means: Values) -> int:
+    """How many logged points a window spans: the longer it is, the smoother the curve."""
+    recent = means[len(means) // 3 :]
+    rough = float(np.diff(recent).var())
+    if len(recent) < 4 * FEWEST_POINTS or not rough:
+        return FEWEST_POINTS
+    position = np.arange(len(recent))
+    straightened = recent - np.polyval(np.polyfit(position, recent, 1), position)
+    # Twice the variance would be exact for a long history. A short one hides part of it.
+    return max(FEWEST_POINTS, math.ceil(3 * float(straightened.var()) / rough))
+
+
 def judge(
     history: Reported,
     following: Reported,
@@ -43,7 +55,7 @@ def judge(
     if len(history.steps) <= FEWEST_DIFFERENCES:
         return Verdict("inconclusive", f"{_BASIS}, and too few before it to know how they vary.")
     interval = max(1.0, float(np.median(np.diff(history.steps))))
-    lag = max(1, math.ceil(window_steps / interval)) if window_steps else ASSUMED_POINTS
+    lag = max(1, math.ceil(window_steps / interval)) if window_steps else _memory(history.means)
     old = history.means[~(history.episodes < window)][-HISTORY_WINDOWS * lag :]
     if len(old) < lag + FEWEST_DIFFERENCES:
         return Verdict("inconclusive", f"{_BASIS}, and too few before it to know how they vary.")

@@ -18,7 +18,7 @@ Z_LEVEL = 2.1
 Z_LONG_TREND = 2.35
 Z_LOCAL_TREND = 1.85
 # The local trend is the noisiest account, and matters less when the long one backs it.
-Z_LOCAL_TREND_BACKED = 1.45
+Z_LOCAL_TREND_BACKED = 1.6
 TRIMMED_SHARE = 0.02
 
 

@@ -40,12 +40,16 @@ class CrashLoop(Rule):
         kind, updates = event.data["kind"], changes.amount(event.data, "updates")
         streaks = self.state.setdefault("streaks", {})
         streak = streaks.get(kind)
-        gap = event.step - streak["step"] if streak else 0
+        gap = event.step - streak["step"] if streak else event.step - window.attempt.first_step
         weight = streak and self._weight(event, gap, streak, window)
         if not weight:
-            streak, weight = {"count": 0, "score": 0.0, "since": event.step}, 1.0
+            streak, weight = {"count": 0, "score": 0.0, "since": event.step, "envs": []}, 1.0
+        # Envs that wear out at one age fail one after another, and then all is well again.
+        env, envs = changes.amount(event.data, "env_index"), streak["envs"]
+        if env is not None and env not in envs:
+            weight, envs = 0 if envs else weight, [*envs, env]
         count, since = streak["count"] + crashes.occurrences(event.data), streak["since"]
-        latest = {"step": event.step, "gap": gap, "updates": updates}
+        latest = {"step": event.step, "gap": gap, "updates": updates, "envs": envs}
         streaks[kind] = {
             **latest,
             "count": count,
