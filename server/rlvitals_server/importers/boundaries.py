@@ -55,7 +55,7 @@ class Boundaries:
         return stretches
 
     def _links(self, entries: Entries) -> _Links:
-        links = _Links(np.full(len(entries), _NOWHERE), np.full(len(entries), -1))
+        links = _Links(np.full(len(entries), _NOWHERE), np.full(len(entries), -1, np.int64))
         for tag, where in groups(entries.tags):
             if tag >= 0:
                 links.positions[where[1:]] = where[:-1]

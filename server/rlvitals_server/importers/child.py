@@ -66,7 +66,8 @@ def _channel() -> tuple[int, int]:
 class Child:
     def __init__(self, command: list[str]) -> None:
         """Raises `OSError` if it cannot be started."""
-        self.signals: list[signal.Signals] = []
+        # Each that we were sent, and its `time.monotonic()`.
+        self.signals: dict[signal.Signals, float] = {}
         self.last_lines: deque[str] = deque(maxlen=40)
         self._raised: deque[tuple[float, Raised]] = deque(maxlen=8)
         self._splitter, self._scanner = LineSplitter(), ExceptionScanner()
@@ -84,14 +85,14 @@ class Child:
             self._process = subprocess.Popen(command, stdout=output, stderr=theirs, close_fds=False)
         finally:
             os.close(theirs)
-        for number in self.signals:  # they came while it was starting
+        for number in list(self.signals):  # they came while it was starting
             self._process.send_signal(number)
         self._copier = threading.Thread(target=self._copy, args=(ours,), daemon=True)
         self._copier.start()
 
     def _forward(self, number: int, _frame: FrameType | None) -> None:
         received = signal.Signals(number)
-        self.signals.append(received)
+        self.signals[received] = time.monotonic()
         if self._process and not (received.name in _FROM_KEYBOARD and _keyboard_reaches_child()):
             self._process.send_signal(number)
 

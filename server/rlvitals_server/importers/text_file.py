@@ -71,8 +71,9 @@ class _Numbering:
                 rows.append((RESTART, self._step, 0.0, -math.inf))
             step, time = self._step, item.time + self._time_shift
             rows += [(tag(name), step, value, time) for name, value in item.values.items()]
-        if len(self._backward) > max(3, 0.75 * self._rows):
-            problem = "nearly every row is earlier than the one above it. Was the file sorted?"
+        # A crash loop can take every second row of a progress log back, but not so many episodes.
+        if len(self._backward) > max(3, (0.25 if is_monitor else 0.75) * self._rows):
+            problem = "this row and many more are earlier than the one above. Was the file sorted?"
             raise BadLine(self._backward[0], problem)
         self._rows, self._backward = 0, []
         return Entries.of(rows)

@@ -29,6 +29,8 @@ from rlvitals_server.importers.watching import POLL_SECONDS, Silence, Watcher
 
 # A traceback from longer before the end than this was survived, and is not the cause.
 RECENT_SECONDS = 120.0
+# A command that goes on for longer after it was told to stop has chosen not to.
+STOPPING_SECONDS = 600.0
 _STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
 _SIGNAL_HINTS = {
     "SIGKILL": "That is most often the out-of-memory killer, or a scheduler's time limit.",
@@ -175,7 +177,10 @@ def _outcome(
     """The status, its reason, and the exceptions behind it."""
     # A shell script in between reports a signal as 128 and its number.
     killer = _signal_name(-code if code < 0 else code - 128) if code < 0 or code > 128 else None
-    asked = [received.name for received in child.signals if received.name in _STOPS]
+    since = time.monotonic() - STOPPING_SECONDS
+    asked = [
+        each.name for each, when in child.signals.items() if each.name in _STOPS and when > since
+    ]
     if asked or killer in _STOPS or (code and recent and recent[-1].type == "KeyboardInterrupt"):
         reason = (asked[0] if asked else killer) or "SIGINT"
         return "stopped", "Ctrl-C" if reason == "SIGINT" else reason, []
