@@ -1,5 +1,6 @@
 """Where the trainer keeps its files and where it sends its data."""
 
+import contextlib
 import ipaddress
 import os
 import sys
@@ -71,7 +72,7 @@ def under_job_scheduler() -> bool:
 def spool_limit() -> int:
     """The most bytes of points that one trainer keeps while no server takes them."""
     megabytes = os.environ.get("RLVITALS_SPOOL_MB") or "1024"
-    try:
-        return int(float(megabytes) * 2**20)
-    except (ValueError, OverflowError):
-        raise ValueError(f"RLVITALS_SPOOL_MB must be a number, not {megabytes!r}") from None
+    with contextlib.suppress(ValueError, OverflowError):
+        if (limit := int(float(megabytes) * 2**20)) > 0:
+            return limit
+    raise ValueError(f"RLVITALS_SPOOL_MB must be a number above 0, not {megabytes!r}")

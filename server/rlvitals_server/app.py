@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -75,6 +76,8 @@ def create_app(services: Services) -> FastAPI:
         redoc_url=None,
     )
     app.state.services, app.state.keyring = services, Keyring(services)
+    # Threads of its own, so that a page's queries never wait in line behind a hundred trainers.
+    app.state.ingest_threads = ThreadPoolExecutor(1 if services.database.is_sqlite else 8, "ingest")
     app.add_middleware(Gate, services=services, keyring=app.state.keyring)
     for router in api.routers():
         app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)

@@ -42,6 +42,8 @@ class Services:
     tally: Tally = field(default_factory=Tally)
     # When the database last failed. Until then, trainers may have called and been turned away.
     failed_at: float = 0.0
+    # When each ingest request came that is not yet stored.
+    arrivals: list[float] = field(default_factory=list)
 
     @classmethod
     def open(cls, settings: Settings) -> "Services":

@@ -17,7 +17,8 @@ from rlvitals_server.services import Services
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 1.0
-# A longer gap between rounds means that this server was asleep or cut off from its database.
+# A longer gap between rounds, or a longer wait for a batch to be stored, means that this server
+# was asleep, overloaded or cut off from its database.
 DEAF_SECONDS = 5.0
 IDLE_SECONDS = 5.0
 RETENTION_SECONDS = 3600.0
@@ -45,7 +46,7 @@ class Upkeep:
         now, patience = self._services.clock(), self._services.settings.lost_after
         with self._services.database.read() as session:
             newest = session.scalar(select(func.max(Run.last_heard)))
-        if now - self._last_round > DEAF_SECONDS:
+        if now - min([self._last_round, *self._services.arrivals]) > DEAF_SECONDS:
             self._listening_since = now
         # Silence only counts while this server could have heard.
         if now - max(self._listening_since, self._services.failed_at) >= patience:

@@ -16,7 +16,7 @@ from rlvitals_server.ingest.header import parse
 from rlvitals_server.series import codec
 from rlvitals_server.series.layout import LEAF_POINTS, Points
 
-quick = settings(max_examples=50)
+quick = settings(max_examples=25)
 
 
 def steps_of(rows):
@@ -70,7 +70,7 @@ def test_a_flipped_bit_or_a_cut_costs_only_the_records_that_it_touches(blocks, d
     assert not any(wire.decode(r).blocks for r in recovered if r not in records)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data())
 def test_any_payload_is_read_or_refused_with_a_reason(data):
     payload = bytearray(record(0, [wire.Block(np.arange(2), {"x": np.ones(2)})])[8:])

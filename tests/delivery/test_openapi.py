@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -12,7 +13,8 @@ from rlvitals_server.delivery import sender
 from support.alarms import Alarms, add_webhook
 from support.trainers import FakeTrainer
 
-EXAMPLES = 12
+# For each operation. Set the variable for a longer search.
+EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "4"))
 
 
 def test_the_schema_is_complete(make_api):

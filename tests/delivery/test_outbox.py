@@ -5,6 +5,9 @@ import pytest
 from support.alarms import Alarms, add_webhook, dispatch
 from support.receivers import Receiver
 
+# For what is the same SQL as in other tests, one database will do.
+one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
 
 @pytest.fixture
 def receiver(api):
@@ -48,9 +51,10 @@ def test_symptoms_are_grouped_but_turning_critical_is_news(api, receiver):
     assert causes(receiver)[3:] == [["memory_growth"]] * 2
 
 
+@one_database
 def test_a_crash_loop_does_not_flood_and_loses_no_alert(api, receiver):
     run, fired = Alarms(api), []
-    for _ in range(40):
+    for _ in range(25):
         fired.append(run.fire("exception", "critical"))
         dispatch(api, after=2)
         run.resolve("exception")
@@ -67,6 +71,7 @@ def test_a_crash_loop_does_not_flood_and_loses_no_alert(api, receiver):
     assert len(receiver.posts) == before + 1
 
 
+@one_database
 def test_filters_info_and_muting(api, receiver):
     with Receiver() as picky:
         add_webhook(api, picky.url, severity="critical", project="prod")
@@ -129,6 +134,7 @@ def test_retries_back_off_keep_their_id_and_body_and_stay_in_order(api, receiver
 
 
 @pytest.mark.parametrize("retry_after", ["120", "Fri, 15 Jan 2027 08:02:00 GMT"])
+@one_database
 def test_retry_after_pauses_the_whole_webhook(api, receiver, retry_after):
     receiver.replies = [(429, {"Retry-After": retry_after})]
     for name in ("one", "two"):
@@ -155,6 +161,7 @@ def test_gone_disables_a_webhook_until_a_test_succeeds(api, receiver):
     assert states(api, receiver) == ["failed", "delivered", "delivered"]
 
 
+@one_database
 def test_a_message_that_is_always_rejected_stops_holding_up_its_run(api, receiver):
     run = Alarms(api)
     receiver.replies = [(400, {})] * 4

@@ -64,6 +64,8 @@ def test_a_started_server_exits_when_it_is_idle(port, monkeypatch, home):
         assert run.flush(60)
     assert local_server._started[-1].wait(30) == 0
     assert "Traceback" not in (home / "server.log").read_text()
+    with Run("much later") as run:
+        assert run.flush(60)
 
 
 @pytest.mark.parametrize("obstacle", ["option", "variable", "scheduler", "dependencies"])

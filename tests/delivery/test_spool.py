@@ -61,6 +61,16 @@ def test_the_spool_is_bounded_and_what_it_drops_is_counted(api, home):
     assert api.get(f"runs/{run['id']}")["notes"] == []
 
 
+def test_points_that_were_on_their_way_when_the_spool_filled_are_not_counted_as_lost(api, home):
+    trainer = FakeTrainer(api)
+    spool = fill(home, trainer, 3, limit=200_000)
+    assert api.send(*spool.peek().records).is_success  # and the reply never arrives
+    fill(home, trainer, 50, spool=spool).close()
+    collect(api)
+    dropped = api.run("run")["dropped_points"]
+    assert 0 < dropped == 53 * ROWS - len(api.points("run", "x")[0])
+
+
 @pytest.mark.parametrize(
     ("harm", "kept", "dropped", "notes"),
     [

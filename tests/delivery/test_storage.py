@@ -2,6 +2,7 @@
 
 import socket
 import sqlite3
+import threading
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -22,7 +23,7 @@ from rlvitals_server.errors import UserError
 from rlvitals_server.series.layout import LEAF_POINTS
 from rlvitals_server.upkeep import Upkeep
 from support.alarms import Alarms, add_webhook
-from support.servers import LocalApi
+from support.servers import LocalApi, eventually
 from support.trainers import FakeTrainer
 
 Mount = namedtuple("Mount", "mountpoint fstype opts")
@@ -141,6 +142,42 @@ def test_a_full_disk_loses_nothing_and_makes_no_run_lost(make_api):
     limit_pages(2**30)
     assert api.send(record).status_code == 200
     assert api.points("run", "x")[1] == [0, *values]
+
+
+def test_trainers_that_wait_for_a_busy_server_are_not_lost(make_api):
+    api = make_api()
+    upkeep, trainer = Upkeep(api.services), FakeTrainer(api)
+    trainer.send([0], {"x": [0]})
+    with ThreadPoolExecutor() as pool:
+        busy = threading.Event()
+        api.http.app.state.ingest_threads.submit(busy.wait, 60)
+        waiting = pool.submit(trainer.heartbeat)
+        eventually(lambda: api.services.arrivals)
+        for _ in range(30):
+            api.time += 1
+            upkeep.round()
+        busy.set()
+    assert waiting.result().is_success and api.items("run", "alerts") == []
+
+
+def test_two_servers_that_each_get_every_batch_give_the_alerts_of_one(postgres_cluster, make_api):
+    url, alone = postgres_cluster.new_database(), make_api()
+    with ThreadPoolExecutor() as pool, LocalApi(url) as first, LocalApi(url) as second:
+        trainer, servers = FakeTrainer(alone), (alone, first, second)
+        records = []
+        for steps in np.arange(1, 2001).reshape(10, -1):
+            norms = np.where(steps < 1900, np.exp(np.maximum(steps - 1000, 0) / 40), np.nan)
+            records.append(trainer.record(steps, {signals.GRAD_NORM: norms}))
+        records.append(trainer.record(events=[("exception", 2000, {"type": "ValueError"})]))
+        for api in servers[:2]:
+            add_webhook(api, "http://127.0.0.1:9/")
+        for record in records:
+            replies = [pool.submit(api.send, record) for api in servers]
+            assert all(reply.result().is_success for reply in replies)
+        assert second.items("run", "alerts") == alone.items("run", "alerts") != []
+        assert sum(second.of("run", "series", name=signals.GRAD_NORM)["count"]) == 2000
+        outboxes = [api.get("webhooks/1/deliveries")["items"] for api in (alone, second)]
+        assert [m["alert_ids"] for m in outboxes[0]] == [m["alert_ids"] for m in outboxes[1]]
 
 
 def test_a_file_that_is_no_database_is_refused_in_one_line(tmp_path):

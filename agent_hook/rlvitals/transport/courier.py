@@ -45,7 +45,8 @@ class Courier:
     def __init__(self, url: str | None, token: str | None, home: Path, autostart: bool) -> None:
         self.process = secrets.token_hex(8)
         self._home, self._configured_url = home, url
-        self._autostart = autostart and url is None
+        self._may_start = self._autostart = autostart and url is None
+        self._heard_at = time.time()
         self._client = Client(url or settings.local_url(), token)
         self._spool = Spool.create(home / "spool", url, settings.spool_limit())
         self._writing: list[Source] = []
@@ -61,6 +62,9 @@ class Courier:
             threading.Thread(target=work, name="rlvitals", daemon=True).start()
 
     def add(self, source: Source) -> None:
+        if time.time() - self._heard_at > local_server.IDLE_EXIT_SECONDS:
+            # In a notebook left open, the server that this process used has since exited.
+            self._autostart, self._heard_at = self._may_start, time.time()
         self._writing.append(source)
 
     @harmless
@@ -148,8 +152,7 @@ class Courier:
         return self._client if mine else None
 
     def _deliver(self, receipts: Receipts) -> None:
-        self._failures = 0
-        self._autostart = False
+        self._failures, self._autostart, self._heard_at = 0, False, time.time()
         if self._complained:
             self._complained = False
             say(f"{self._client.url} is taking data, and alerts are on")
@@ -173,10 +176,11 @@ class Courier:
         self._failures += 1
         if not self._complained:
             self._complained = True
+            remedy = "start `rlvitals serve`, or send" if error.status is None else "you can send"
             say(
                 f"no server is taking data at {self._client.url} ({reason}). The data is kept in "
                 f"{self._spool.folder.parent}, and alerts are off until a server gets it: "
-                "start `rlvitals serve`, or send it later with `rlvitals sync`."
+                f"{remedy} it later with `rlvitals sync`."
             )
         return False
 

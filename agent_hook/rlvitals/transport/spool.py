@@ -35,6 +35,7 @@ class _Segment:
     size: int = 0
     sent: int = 0
     thinned: bool = False
+    offered: bool = False  # a server may have its points, so to drop them would miscount
     memory: bytearray = field(default_factory=bytearray)
     reserved: Path | None = None  # its place in the order, should the disk take it after all
 
@@ -54,7 +55,6 @@ class Parcel:
     damaged_bytes: int
     segment: _Segment
     end: int
-    thinned: bool
 
 
 class Spool:
@@ -194,7 +194,7 @@ class Spool:
         for segment in segments:
             if excess <= 0:
                 return
-            if not segment.thinned:
+            if not (segment.thinned or segment.offered):
                 before = segment.size
                 _thin(segment)
                 excess -= before - segment.size
@@ -212,13 +212,13 @@ class Spool:
                         records, damaged = damage.recover(segment.unsent())
                     except FileNotFoundError:
                         records, damaged = [], segment.size - segment.sent
-                    return Parcel(records, damaged, segment, segment.size, segment.thinned)
+                    segment.offered = True
+                    return Parcel(records, damaged, segment, segment.size)
             return None
 
     def acknowledge(self, parcel: Parcel) -> None:
         with self._guard:
-            if parcel.segment.thinned == parcel.thinned:  # else its offsets have changed
-                parcel.segment.sent = parcel.end
+            parcel.segment.sent = parcel.end
             self._delete_sent(keep=1)
 
     def _delete_sent(self, keep: int) -> None:

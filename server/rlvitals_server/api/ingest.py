@@ -1,10 +1,10 @@
 """Where trainers send their batches."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request
 from pydantic import BaseModel, Field
-from starlette.concurrency import run_in_threadpool
 
 from rlvitals import wire
 from rlvitals_server.api.alerts import AlertOut, alert_out
@@ -52,7 +52,15 @@ async def ingest(
     ] = None,
 ) -> Receipts:
     """Store and judge batches. Sending one again does no harm."""
-    stored = await run_in_threadpool(pipeline.ingest, services, await request.body(), clock)
+    body, arrived = await request.body(), services.clock()
+    services.arrivals.append(arrived)
+    try:
+        threads = request.app.state.ingest_threads
+        stored = await asyncio.wrap_future(
+            threads.submit(pipeline.ingest, services, body, clock, arrived)
+        )
+    finally:
+        services.arrivals.remove(arrived)
     return Receipts(
         receipts=[
             Receipt(

@@ -97,7 +97,7 @@ def _webhook_out(session: Session, webhook: Webhook) -> WebhookOut:
         created=common.moment(webhook.created),
         enabled=webhook.disabled_reason is None,
         pending=session.scalar(select(func.count()).where(its, Delivery.state == "pending")) or 0,
-        last_delivery=last and _delivery_out(session, last),
+        last_delivery=_delivery_out(session, last) if last else None,
     )
 
 

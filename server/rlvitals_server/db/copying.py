@@ -30,7 +30,8 @@ def back_up(address: str, journal: str, target: Path) -> None:
             with closing(_open(draft)) as copy:
                 _copy_rows(source, copy)
         with closing(sqlite3.connect(draft)) as finished:
-            finished.execute("PRAGMA journal_mode=DELETE")  # one file, fit for any disk
+            # One file, fit for any disk, and without free pages.
+            finished.executescript("PRAGMA journal_mode=DELETE; PRAGMA incremental_vacuum")
         shutil.move(draft, target)
 
 

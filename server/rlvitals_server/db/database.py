@@ -32,7 +32,9 @@ _POSTGRES_CLIENT = {
     "client_encoding": "utf8",
 }
 _POSTGRES_SERVER = (
-    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; "
+    # Nor may a frozen one hold it for good, or have all of another's threads wait for it.
+    "SET idle_in_transaction_session_timeout = '60s'; SET lock_timeout = '10s'"
 )
 
 

@@ -28,6 +28,8 @@ def migrate(database: Database) -> None:
     config = alembic_config()
     scripts = ScriptDirectory.from_config(config)
     with database.write() as session:
+        if not database.is_sqlite:  # another server's migration may take long
+            session.connection().exec_driver_sql("SET LOCAL lock_timeout = 0")
         lock_name(session, "migration")
         config.attributes["connection"] = session.connection()
         current = revision_of(session.connection())

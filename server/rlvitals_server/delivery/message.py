@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from rlvitals_server.api.alerts import AlertOut, alert_out
@@ -49,6 +49,9 @@ def compose(
     alerts = list(session.scalars(carried))
     if delivery.stale and delivery.type == FIRED:
         alerts = [alert for alert in alerts if alert.resolved is None and is_live(run, now)]
+        # The receiver never hears of the others, so it must not hear that they resolved.
+        others = Notice.alert_id.not_in([alert.id for alert in alerts])
+        session.execute(delete(Notice).where(Notice.delivery_id == delivery.id, others))
     if not alerts:
         return None
     alerts.sort(
@@ -70,6 +73,6 @@ def compose(
         },
         alerts=[alert_out(alert, run) for alert in alerts[:MOST_ALERTS]],
         omitted=len(alerts[MOST_ALERTS:]),
-        first_cause=cause and alert_out(cause, run),
+        first_cause=alert_out(cause, run) if cause else None,
         late_by=now - delivery.happened if delay > LATE_SECONDS else None,
     )

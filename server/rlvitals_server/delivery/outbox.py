@@ -74,13 +74,13 @@ class _Conversation:
         self._add(FIRED, alert, due)
 
     def resolve(self, alert: Alert) -> None:
-        told = self._told(Delivery.due, Delivery.body.is_(None)).where(Alert.id == alert.id)
-        messages = self._session.execute(told).all()
+        told = self._told(Delivery.due, Delivery.body.is_(None).label("unsent"))
+        messages = self._session.execute(told.where(Alert.id == alert.id)).all()
         if not messages:
             return
         lingers = alert.symptom_of is not None and self._run.health >= RANK["warning"]
         wait = SYMPTOM_SECONDS if lingers else RESOLVED_SECONDS
-        unsent = [due for due, is_unsent in messages if is_unsent]
+        unsent = [message.due for message in messages if message.unsent]
         self._add(RESOLVED, alert, max(self._now + wait, self._repeat_due(alert), *unsent))
 
     def _told(self, *columns: Any) -> Select[Any]:

@@ -47,7 +47,7 @@ def judge(
         events,
         step=attempt.last_step,
         attempt=facts(attempt),
-        previous=previous and (previous.status, facts(previous), previous.last_state),
+        previous=(previous.status, facts(previous), previous.last_state) if previous else None,
         fresh_weights=fresh_weights,
     )
     run.rule_state = json.dumps(state, separators=(",", ":"))

@@ -32,9 +32,12 @@ class Receipt:
     alerts: list[Alert]
 
 
-def ingest(services: Services, body: bytes, sender_clock: float | None) -> list[Receipt]:
+def ingest(
+    services: Services, body: bytes, sender_clock: float | None, arrived: float
+) -> list[Receipt]:
+    """`arrived` is when the request came, which under load is some time ago."""
     now, began = services.clock(), time.perf_counter()
-    skew = 0.0 if sender_clock is None else now - sender_clock
+    skew = 0.0 if sender_clock is None else arrived - sender_clock
     skew = skew if abs(skew) > SKEW_SECONDS else 0.0
     by_attempt: dict[str, list[CheckedBatch]] = {}
     points = 0

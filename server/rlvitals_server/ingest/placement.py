@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, undefer
 
 from rlvitals import wire
@@ -17,6 +17,20 @@ SILENCE_SECONDS = 3.0
 # Network delay blurs times by less than this.
 OVERLAP_SECONDS = 1.0
 
+# Built once, since building them costs more than running them and every batch needs them.
+_LOCKED_RUNS = (
+    select(Run)
+    .options(undefer(Run.latest), undefer(Run.rule_state))
+    .with_for_update()
+    .execution_options(populate_existing=True)
+)
+_IS_ATTEMPT = Attempt.id == bindparam("attempt")
+_LOCK_RUN = _LOCKED_RUNS.where(Run.id == bindparam("run"))
+_LOCK_RUN_OF = _LOCKED_RUNS.where(
+    Run.id == select(Attempt.run_id).where(_IS_ATTEMPT).scalar_subquery()
+)
+_ATTEMPT = select(Attempt).where(_IS_ATTEMPT).execution_options(populate_existing=True)
+
 
 @dataclass
 class Placement:
@@ -26,10 +40,7 @@ class Placement:
 
 
 def lock_run(session: Session, run_id: int) -> Run | None:
-    everything = [undefer(Run.latest), undefer(Run.rule_state)]
-    return session.get(
-        Run, run_id, options=everything, with_for_update=True, populate_existing=True
-    )
+    return session.scalar(_LOCK_RUN, {"run": run_id})
 
 
 def attempt_number(session: Session, run: Run, number: int) -> Attempt | None:
@@ -69,12 +80,11 @@ def place(session: Session, header: AttemptHeader, started: float, now: float | 
 
 def _known(session: Session, attempt_id: str) -> Placement | None:
     while True:
-        run_id = session.connection().scalar(select(Attempt.run_id).where(Attempt.id == attempt_id))
-        if run_id is None:
+        run = session.scalar(_LOCK_RUN_OF, {"attempt": attempt_id})
+        attempt = session.scalar(_ATTEMPT, {"attempt": attempt_id})
+        if attempt is None:
             return None
-        run = lock_run(session, run_id)
-        attempt = session.get(Attempt, attempt_id, populate_existing=True)
-        if run and attempt and attempt.run_id == run.id:  # else moved or deleted while we waited
+        if run and attempt.run_id == run.id:  # else made or moved while we waited
             return Placement(run, attempt)
 
 

@@ -48,7 +48,7 @@ class SpoolCollector:
         if self._stop.is_set():
             raise Unavailable("the server is stopping")
         try:
-            pipeline.ingest(self._services, b"".join(records), sender_clock=None)
+            pipeline.ingest(self._services, b"".join(records), None, self._services.clock())
         except Conflict as error:
             raise Unavailable(str(error), error.status) from None
         except UserError as error:
