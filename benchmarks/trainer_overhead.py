@@ -89,7 +89,7 @@ def measure(case: str, args: argparse.Namespace, url: str) -> None:
         plain.append(seconds[None])
     line = (
         f"{case}: {statistics.median(ratios) - 1:+.1%} (median of {args.pairs} pairs, "
-        f"{min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}; {statistics.median(plain):.1f} s without)"
+        f"{min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}; {min(plain):.1f} s without)"
     )
     if args.device == "cuda":
         waits = [device_waits(case, args.steps, target) for target in (None, url)]

@@ -11,6 +11,8 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -82,19 +84,20 @@ def plain(value: Any, depth: int = 0) -> Any:
     return text
 
 
-def narrowed(values: Values) -> NDArray[Any]:
-    """`values` as float32 if that changes none of them."""
+def narrowed(columns: list[Values]) -> list[NDArray[Any]]:
+    """Columns of equal length, each as float32 if that changes none of its values."""
+    wide = np.array(columns, "<f8", ndmin=2)
     with np.errstate(all="ignore"):
-        narrow = values.astype("<f4")
-        exact = (narrow == values).all() or np.array_equal(narrow, values, equal_nan=True)
-    return narrow if exact else values.astype("<f8", copy=False)
+        narrow = wide.astype("<f4")
+        exact = ((narrow == wide) | (wide != wide)).all(axis=1).tolist()
+    return [narrow[index] if exact[index] else wide[index] for index in range(len(columns))]
 
 
 def pack(batch: Batch) -> bytes:
     """The payload of a record."""
     layout, parts = [], []
     for block in batch.blocks:
-        columns = [narrowed(values) for values in block.columns.values()]
+        columns = narrowed(list(block.columns.values()))
         types = "".join(column.dtype.char for column in columns)
         layout.append({"rows": len(block.steps), "names": list(block.columns), "types": types})
         parts.append(block.steps.astype("<i8", copy=False).tobytes())
@@ -129,12 +132,16 @@ def unpack(payload: bytes, only: str | None = None) -> Batch:
             raise WireError(f"blocks.{index}.rows: more than the record holds")
         steps, columns = np.frombuffer(payload, "<i8", rows, offset), {}
         offset += 8 * rows
-        with np.errstate(invalid="ignore"):  # widening a signalling NaN
-            for name, code in zip(names, types, strict=True):
-                if only is None or name == only:
-                    column = np.frombuffer(payload, _DTYPES[code], rows, offset)
-                    columns[name] = column.astype(np.float64, copy=False)
-                offset += rows * _DTYPES[code].itemsize
+        for code, alike in groupby(zip(types, names, strict=True), key=itemgetter(0)):
+            group = [name for _, name in alike]
+            table = np.frombuffer(payload, _DTYPES[code], rows * len(group), offset)
+            table, offset = table.reshape(len(group), rows), offset + table.nbytes
+            if only is not None:
+                if only not in group:
+                    continue
+                table, group = table[group.index(only)][None], [only]
+            with np.errstate(invalid="ignore"):  # widening a signalling NaN
+                columns.update(zip(group, table.astype(np.float64, copy=False), strict=True))
         if columns and rows:
             blocks.append(Block(steps, columns))
     if offset != len(payload):

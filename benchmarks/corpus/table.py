@@ -53,10 +53,8 @@ def markdown(outcomes: list[Outcome]) -> str:
     by_case = defaultdict(list)
     for outcome in outcomes:
         by_case[outcome.case].append(outcome)
-    lines = [
-        "| Case | Kind | Passed | Alarm after onset, steps | Lead, steps | Forecast error | Missed |",
-        "|---|---|---|---|---|---|---|",
-    ]
+    heads = ("Case", "Kind", "Passed", "Alarm after onset", "Lead", "Forecast error", "Missed")
+    lines = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
     for case, runs in by_case.items():
         alarmed = [run for run in runs if run.first_alarm is not None]
         cells = [
@@ -74,6 +72,6 @@ def markdown(outcomes: list[Outcome]) -> str:
     steps = sum(outcome.steps for outcome in healthy)
     lines += [
         "",
-        f"False alarms: {false_alarms} in {len(healthy)} healthy runs of {steps:,} steps.",
+        f"False alarms: {false_alarms} in {len(healthy)} healthy runs, {steps:,} steps.",
     ]
     return "\n".join(lines)

@@ -1,7 +1,5 @@
 """Each number against a calculation that shares no code with the probes."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -12,6 +10,7 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
+from torch.nn.utils import clip_grad_norm_
 
 from rlvitals import Run, VitalsCallback
 from rlvitals.probes import gradients
@@ -153,9 +152,17 @@ def either_path(request, monkeypatch):
         monkeypatch.setattr(gradients, "as_arrays", lambda _: None)
 
 
-def test_gradient_norm_is_from_before_clipping(monkeypatch, either_path):
-    norms, weights, clip = [], [], torch.nn.utils.clip_grad_norm_
-    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *a: norms.append(host(clip(*a))))
+@pytest.mark.parametrize("someone_elses_clip", [False, True])
+def test_gradient_norm_is_from_before_clipping(monkeypatch, either_path, someone_elses_clip):
+    norms, weights, clip, backward = [], [], torch.nn.utils.clip_grad_norm_, torch.Tensor.backward
+
+    def spying_backward(loss):
+        backward(loss)
+        norms.append(norm(parameter.grad for parameter in parameters))
+
+    monkeypatch.setattr(torch.Tensor, "backward", spying_backward)
+    if someone_elses_clip:
+        monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *a: clip(*a, norm_type=1))
     model = tiny("PPO", noise_envs(), max_grad_norm=0.01, learning_rate=lambda left: left + 0.1)
     parameters = list(model.policy.parameters())
     model.policy.optimizer.register_step_post_hook(lambda *_: weights.append(norm(parameters)))
@@ -332,9 +339,8 @@ def test_a_hand_written_loop_names_the_layer_before_clipping_spreads_the_nan(eit
         run.inputs(np.array([0.5, -3.0]), 2)
         network(torch.ones(3, device=DEVICE)).sum().backward()
         network[1].weight.grad[0, :2] = torch.nan
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        clip_grad_norm_(network.parameters(), 1.0)  # imported by name, before any patch
         optimizer.step()
-        copy.deepcopy(optimizer)
     recorded = Spooled()
     names = ("logit_gap", "obs_abs_max", "reward_max", "nonfinite_grad", "nonfinite_weights")
     assert [recorded[name].tolist() for name in names] == [[3], [3], [2], [2], [26]]

@@ -12,7 +12,7 @@ def test_points_come_back_exactly_before_and_after_compaction(api, monkeypatch):
     trainer = FakeTrainer(api)
     trainer.send(range(8), {"x": values})
     np.testing.assert_equal(api.points("run", "x"), (list(range(8)), values))
-    monkeypatch.setattr(writing, "MOST_LIVE_BATCHES", 0)
+    monkeypatch.setattr(writing, "MOST_LIVE_BATCHES", 1)
     trainer.send([8], {"x": [3]})
     np.testing.assert_equal(api.points("run", "x"), (list(range(9)), [*values, 3]))
     plot = api.of("run", "series", name="x")

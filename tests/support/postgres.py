@@ -17,7 +17,8 @@ def binaries():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._fsync = "on" if durable else "off"
         self.port, self._names = free_port(), count()
         self.folder = Path(tempfile.mkdtemp(prefix="rlvitals-postgres-"))
         # PostgreSQL refuses to run as root.
@@ -35,7 +36,7 @@ class Cluster:
             assert done.returncode == 0, output.read().decode()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c fsync={self._fsync}"
         self._run("pg_ctl", "-w", "-l", self.folder / "log", "-o", options, "start")
 
     def stop(self):

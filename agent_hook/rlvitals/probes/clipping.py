@@ -1,46 +1,77 @@
-"""See gradients before `clip_grad_norm_` does.
+"""See gradients before `clip_grad_norm_` scales them.
 
 An optimiser only sees clipped gradients, and clipping spreads one NaN to every layer. The function
 is global, so there is one patch, in place only while something listens.
 """
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-Listener = Callable[[list[torch.Tensor]], object]
+# Called with the parameters, and with their gradients' norm if PyTorch has worked it out.
+Listener = Callable[[list[Tensor], Tensor | None], object]
 
 _listeners: tuple[Listener, ...] = ()
-_patch: Any = None
+_patches: dict[tuple[Any, str], Any] = {}
 _lock = threading.Lock()
+_call = threading.local()
+# Since PyTorch 2.6, clipping takes the norm and then hands it to this, which makes ours free.
+_SCALING = (torch.nn.utils.clip_grad, "_clip_grads_with_norm_")
+_CLIPPING = (torch.nn.utils, "clip_grad_norm_")
 
 
 def listen(listener: Listener) -> None:
-    global _listeners, _patch
+    global _listeners
     with _lock:
         _listeners += (listener,)
-        if _patch is None:
-            _patch = torch.nn.utils.clip_grad_norm_ = _patched(torch.nn.utils.clip_grad_norm_)
+        for place, patched in ((_CLIPPING, _patched_clipping), (_SCALING, _patched_scaling)):
+            if place not in _patches and hasattr(*place):
+                original = getattr(*place)
+                _patches[place] = functools.wraps(original)(patched(original))
+                setattr(*place, _patches[place])
 
 
 def stop_listening(listener: Listener) -> None:
-    global _listeners, _patch
+    global _listeners
     with _lock:
         _listeners = tuple(other for other in _listeners if other != listener)
-        # If someone has patched over ours, it stays beneath theirs, where it only passes calls on.
-        if not _listeners and torch.nn.utils.clip_grad_norm_ is _patch:
-            torch.nn.utils.clip_grad_norm_, _patch = _patch.__wrapped__, None
+        for place in [] if _listeners else list(_patches):
+            # If someone has patched over ours, it stays beneath theirs and only passes calls on.
+            if getattr(*place) is _patches[place]:
+                setattr(*place, _patches.pop(place).__wrapped__)
 
 
-def _patched(original: Callable[..., Any]) -> Any:
-    @functools.wraps(original)
-    def clip_grad_norm_(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-        parameters = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-        for listener in _listeners:
-            listener(parameters)
-        return original(parameters, *args, **kwargs)
+def _patched_clipping(original: Callable[..., Any]) -> Callable[..., Any]:
+    # Someone else's function may do anything, so only PyTorch's own is relied on.
+    code = getattr(inspect.unwrap(original), "__code__", None)
+    hands_on_its_norm = code is not None and _SCALING[1] in code.co_names
 
-    return clip_grad_norm_
+    def clip(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+        # Any argument beyond the limit may choose another kind of norm.
+        _call.gives_norm = hands_on_its_norm and len(args) + len(kwargs) == 1
+        try:
+            for listener in () if _call.gives_norm else _listeners:
+                listener(parameters, None)
+            return original(parameters, *args, **kwargs)
+        finally:
+            _call.gives_norm = None
+
+    return clip
+
+
+def _patched_scaling(original: Callable[..., Any]) -> Callable[..., Any]:
+    def scale(*args: Any, **kwargs: Any) -> Any:
+        # None: the caller imported `clip_grad_norm_` by name, and so went past the other patch.
+        gives_norm = getattr(_call, "gives_norm", None)
+        if gives_norm is not False and len(args) > 2 and isinstance(args[0], list):
+            for listener in _listeners:
+                listener(args[0], args[2] if gives_norm else None)
+        return original(*args, **kwargs)
+
+    return scale

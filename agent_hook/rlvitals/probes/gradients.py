@@ -14,7 +14,14 @@ from rlvitals.buffer import Buffer
 from rlvitals.guest import harmless
 from rlvitals.probes import clipping
 from rlvitals.probes.hub import Hub, take_all
-from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, as_arrays, measure_now
+from rlvitals.probes.norms import (
+    Deferred,
+    DeviceMeter,
+    Measure,
+    WeightViews,
+    as_arrays,
+    measure_now,
+)
 
 
 class _Gradients(NamedTuple):
@@ -45,15 +52,27 @@ class _Watched:
         ]
         self.ids = set(map(id, self.parameters))
         self._addresses: list[int] = []
-        self._views: list[Any] | None = None
+        self._views: WeightViews | None = None
+        self._clipped: list[int] = []
+        self._clips_all = False
 
-    def weight_views(self) -> list[Any] | None:
+    def weight_views(self) -> WeightViews | None:
         """Made once, and again whenever a parameter has been given new memory."""
         addresses = list(map(Tensor.data_ptr, self.parameters))
         if addresses != self._addresses:
             self._addresses = addresses
-            self._views = as_arrays([parameter.detach() for parameter in self.parameters])
+            arrays = as_arrays([parameter.detach() for parameter in self.parameters])
+            self._views = WeightViews(arrays) if arrays else None
         return self._views
+
+    def is_all_of(self, clipped: list[Tensor], ids: list[int]) -> bool:
+        """Whether the norm over `clipped` is this optimiser's. A target network adds nothing."""
+        if ids != self._clipped:
+            self._clipped = ids
+            self._clips_all = self.ids.issubset(ids) and all(
+                id(parameter) in self.ids or parameter.grad is None for parameter in clipped
+            )
+        return self._clips_all
 
 
 class GradientProbe:
@@ -95,14 +114,20 @@ class GradientProbe:
             self._handles.pop().remove()
 
     @harmless
-    def _before_clipping(self, parameters: list[Tensor]) -> None:
-        first = id(parameters[0]) if parameters else None
+    def _before_clipping(self, parameters: list[Tensor], norm: Tensor | None) -> None:
+        ids = list(map(id, parameters))
         for watched in self._watched.values():
             # Clipping in parts is measured at the first part. The same part coming again means
             # that the last step was skipped, as mixed precision does on an overflow.
-            ours = not watched.ids.isdisjoint(map(id, parameters))
-            if ours and watched.clipped_from in (None, first):
-                watched.clipped_from, watched.gradients = first, self._measure_gradients(watched)
+            if watched.ids.isdisjoint(ids) or watched.clipped_from not in (None, ids[0]):
+                continue
+            watched.clipped_from, size = ids[0], math.nan
+            if norm is not None and norm.is_cpu and watched.is_all_of(parameters, ids):
+                size = norm.item()
+            if math.isfinite(size):
+                watched.gradients = _Gradients(Measure(size * size), watched.parameters)
+            else:
+                watched.gradients = self._measure_gradients(watched)
 
     @harmless
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
@@ -111,8 +136,10 @@ class GradientProbe:
             watched.gradients = self._measure_gradients(watched)
         watched.clipped_from = None
         if self.on_bad_gradient and watched.gradients:
-            with self._hub.lock:
-                (measure,) = self._meter.settle([watched.gradients.measure])
+            measure = watched.gradients.measure
+            if isinstance(measure, Deferred):
+                with self._hub.lock:
+                    (measure,) = self._meter.settle([measure])
             if measure.nonfinite:
                 self.on_bad_gradient(optimizer)
 
@@ -136,14 +163,14 @@ class GradientProbe:
             return None
         if len(tensors) < len(owners):
             owners = [parameter for parameter in owners if parameter.grad is not None]
-        return _Gradients(self._measure(as_arrays(tensors), tensors), owners)
+        arrays = as_arrays(tensors)
+        return _Gradients(measure_now(arrays) if arrays else self._defer(tensors), owners)
 
     def _measure_weights(self, watched: _Watched) -> Measure | Deferred:
-        return self._measure(watched.weight_views(), watched.parameters)
+        views = watched.weight_views()
+        return views.measure() if views else self._defer(watched.parameters)
 
-    def _measure(self, arrays: list[Any] | None, tensors: list[Tensor]) -> Measure | Deferred:
-        if arrays is not None:
-            return measure_now(arrays)
+    def _defer(self, tensors: list[Tensor]) -> Deferred:
         with self._hub.lock:
             return self._meter.measure(tensors)
 

@@ -3,10 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rlvitals import signals
-from rlvitals_server.rules.stretches import stretch_steps
+from rlvitals_server.rules import stretches
 from rlvitals_server.rules.window import Window, finite
 
 SERIES = (signals.EPISODE_RETURN, signals.REWARD_MEAN)
@@ -23,11 +21,11 @@ class Group(NamedTuple):
 
 
 def pooled(groups: list[Group]) -> Group:
-    means = [group.mean for group in groups]
-    error = math.hypot(*(group.error for group in groups)) / len(groups)
+    steps, means, errors = zip(*groups, strict=True)
+    count, mean = len(means), sum(means) / len(means)
     # Means that disagree by more than their errors allow are noisier than those errors say.
-    spread = float(np.std(means, ddof=1)) / math.sqrt(len(means)) if len(means) > 1 else 0.0
-    return Group(groups[-1].step, sum(means) / len(means), max(error, spread))
+    spread = math.dist(means, [mean] * count) / math.sqrt(count * max(1, count - 1))
+    return Group(steps[-1], mean, max(math.hypot(*errors) / count, spread))
 
 
 class Progress:
@@ -35,35 +33,25 @@ class Progress:
 
     def __init__(self, state: dict[str, Any], window: Window) -> None:
         self._state = state
-        self._queue: list[list[Any]] = state.setdefault("queue", [])
+        self._queue: list[Any] = state.setdefault("queue", [])
         episodes = finite(window.points(signals.EPISODE_RETURN))
         if episodes.size:
             state.setdefault("episodes_from", episodes.steps.item(0))
         logged = finite(window.points(signals.REWARD_MEAN))
         logged = logged[: int(logged.steps.searchsorted(state.get("episodes_from", 2**62)))]
-        self._queue += [
-            [step, mean, 0.0]
-            for step, mean in zip(logged.steps.tolist(), logged.values.tolist(), strict=True)
-        ]
-        span = GROUP_STRETCHES * stretch_steps(window)
-        for step, value in zip(episodes.steps.tolist(), episodes.values.tolist(), strict=True):
-            self._add_episode(step, value, span)
-
-    def _add_episode(self, step: int, value: float, span: int) -> None:
-        began, count, mean, squares = self._state.get("group") or (step, 0, 0.0, 0.0)
-        change = value - mean
-        count, mean = count + 1, mean + change / (count + 1)
-        squares += change * (value - mean)
-        self._state["group"] = [began, count, mean, squares]
-        if count >= GROUP_EPISODES and step - began >= span:
-            self._queue.append([step, mean, math.sqrt(abs(squares) / (count - 1) / count)])
-            self._state["group"] = None
+        span = stretches.stretch_steps(window)
+        reported = stretches.means(state.setdefault("logged", {}), logged, span)
+        counted = stretches.means(
+            state.setdefault("episodes", {}), episodes, GROUP_STRETCHES * span, GROUP_EPISODES
+        )
+        # The newest first, to be taken from the end.
+        self._queue[:0] = reversed([*reported, *counted])
 
     def next_before(self, step: int) -> Group | None:
         """Take in one more group, if one was complete before `step`."""
-        if not self._queue or self._queue[0][0] >= step:
+        if not self._queue or self._queue[-1][0] >= step:
             return None
-        state, group = self._state, self._queue.pop(0)
+        state, group = self._state, self._queue.pop()
         state.setdefault("first", group)
         state["groups"] = self.groups + 1
         state["recent"] = [*state.get("recent", ()), group][-RECENT_GROUPS:]
@@ -90,7 +78,7 @@ class Progress:
 
     @property
     def recent(self) -> Group:
-        return pooled([Group(*group) for group in self._state["recent"]])
+        return pooled(self._state["recent"])
 
     @property
     def best(self) -> float:

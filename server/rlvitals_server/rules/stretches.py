@@ -10,34 +10,34 @@ from rlvitals_server.series.layout import Points
 STRETCH_STEPS = 128
 # With many envs, a stretch must still hold a good part of an episode.
 STRETCH_STEPS_PER_ENV = 32
+# In a sparse series each point is a stretch. For every this many points so far a stretch takes one
+# more, up to the most, so that a log of a million rows does not take a million turns of a loop.
+POINTS_PER_WIDENING, MOST_WIDENING = 2000, 32
 
 
 def stretch_steps(window: Window) -> int:
     return int(max(STRETCH_STEPS, STRETCH_STEPS_PER_ENV * (window.attempt.setting("n_envs") or 1)))
 
 
-def _ends(state: dict[str, Any], points: Points, span: int) -> list[int]:
-    """A stretch ends with its first point that is `span` steps beyond the last stretch.
-
-    So a series with few points, such as one from an imported log, gets a stretch for each.
-    """
-    ends, index = [], 0
-    while True:
-        index = max(index, int(points.steps.searchsorted(state.get("due", 0))))
-        if index >= points.size:
-            return ends
-        state["due"] = points.steps.item(index) + span
-        index += 1
-        ends.append(index)
+def _ends(state: dict[str, Any], points: Points, span: int, fewest: int = 1) -> list[int]:
+    """A stretch ends at its first point that is `span` steps and `fewest` points past the last."""
+    size, steps, ends = points.size, points.steps, []
+    seen, due_step, due_count = state.get("due", (0, 0, fewest))
+    while (index := max(due_count - seen - 1, int(steps.searchsorted(due_step)))) < size:
+        ends.append(index + 1)
+        count = seen + index + 1
+        due_step = steps.item(index) + span
+        due_count = count + max(fewest, min(MOST_WIDENING, 1 + count // POINTS_PER_WIDENING))
+    state["due"] = [seen + size, due_step, due_count]
+    return ends
 
 
 def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[int, float]]:
     """The last step and the largest finite value of each stretch that `points` complete."""
-    points = finite(points)
-    if not points.size:
+    if not points.size or not (points := finite(points)).size:
         return []
     ends = _ends(state, points, stretch_steps(window))
-    starts = [0, *(end for end in ends if end < points.size)]
+    starts = [0, *ends[:-1]] if ends and ends[-1] == points.size else [0, *ends]
     largest = np.maximum.reduceat(points.values, starts).tolist()
     if (carried := state.get("peak")) is not None:
         largest[0] = max(largest[0], carried)
@@ -45,16 +45,24 @@ def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     return [(points.steps.item(end - 1), peak) for end, peak in zip(ends, largest, strict=False)]
 
 
-def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[int, float]]:
-    """The last step and the mean of each stretch that `points` complete."""
-    points = finite(points)
-    if not points.size:
+def means(
+    state: dict[str, Any], points: Points, span: int, fewest: int = 1
+) -> list[tuple[int, float, float]]:
+    """The last step, the mean and its standard error for each stretch that `points` complete."""
+    if not points.size or not (points := finite(points)).size:
         return []
-    ends = _ends(state, points, stretch_steps(window))
-    starts = [0, *(end for end in ends if end < points.size)]
-    sums = np.add.reduceat(points.values, starts).tolist()
-    counts = np.diff([*starts, points.size]).tolist()
-    carried_sum, carried_count = state.get("sum", (0.0, 0))
-    sums[0], counts[0] = sums[0] + carried_sum, counts[0] + carried_count
-    state["sum"] = [sums[-1], counts[-1]] if len(sums) > len(ends) else [0.0, 0]
-    return [(points.steps.item(end - 1), sums[i] / counts[i]) for i, end in enumerate(ends)]
+    ends = _ends(state, points, span, fewest)
+    starts = [0, *ends[:-1]] if ends and ends[-1] == points.size else [0, *ends]
+    # About the series' first value, so that a constant has no rounding error to pass for spread.
+    origin = state.setdefault("origin", points.values.item(0))
+    offsets = points.values - origin
+    totals = np.add.reduceat([np.ones(points.size), offsets, offsets * offsets], starts, axis=1)
+    totals[:, 0] += state.get("totals", 0.0)
+    state["totals"] = totals[:, -1].tolist() if len(starts) > len(ends) else 0.0
+    found = []
+    for end, (count, total, squares) in zip(ends, totals.T.tolist(), strict=False):
+        variance = abs(squares - total * total / count) / max(1, count - 1)
+        found.append(
+            (points.steps.item(end - 1), origin + total / count, (variance / count) ** 0.5)
+        )
+    return found

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals import signals
+from rlvitals.wire import Values
 from rlvitals_server.series.layout import NO_POINTS, Points
 
 
@@ -67,6 +68,7 @@ class Window:
     carried: dict[str, list[list[Any]]]
     # The first [step, time] of this attempt.
     clock_origin: list[Any] | None
+    _looked_up: dict[str, tuple[Points, Values]] = field(default_factory=dict)
 
     def points(self, name: str) -> Points:
         return self.series.get(name, NO_POINTS)
@@ -97,11 +99,8 @@ class Window:
 
     def peak_before(self, name: str, step: int) -> float | None:
         """The series' largest finite magnitude before `step`."""
-        peaks = [peak for at, _, peak in self.carried.get(name, ()) if at < step]
-        new = self._finite_before(name, step)
-        if new.size:
-            peaks.append(float(np.abs(new.values).max()))
-        return max(peaks, default=None)
+        point = self._last_before(name, step)
+        return None if point is None else point[2]
 
     def seconds_for(self, steps: float, at_step: int) -> float | None:
         """How long `steps` more would take at the pace of this attempt so far."""
@@ -111,32 +110,33 @@ class Window:
         done, took = latest[0] - self.clock_origin[0], latest[1] - self.clock_origin[1]
         return steps * took / done if done > 0 and took > 0 else None
 
-    def _finite_before(self, name: str, step: int) -> Points:
-        points = self.points(name)
-        return finite(points[: int(points.steps.searchsorted(step))])
+    def _usable(self, name: str) -> tuple[Points, Values]:
+        """The new finite points, and the largest magnitude up to each."""
+        if name not in self._looked_up:
+            points = finite(self.points(name))
+            self._looked_up[name] = points, np.maximum.accumulate(np.abs(points.values))
+        return self._looked_up[name]
 
-    def _last_before(self, name: str, step: int) -> tuple[int, float] | None:
-        new = self._finite_before(name, step)
-        if new.size:
-            return int(new.steps[-1]), float(new.values[-1])
-        earlier = [(at, value) for at, value, _ in self.carried.get(name, ()) if at < step]
-        return earlier[-1] if earlier else None
+    def _mark(self, name: str, index: int) -> list[Any]:
+        points, peaks = self._usable(name)
+        earlier = self.carried.get(name)
+        peak = max(peaks.item(index), earlier[-1][2] if earlier else 0.0)
+        return [points.steps.item(index), points.values.item(index), peak]
+
+    def _last_before(self, name: str, step: int) -> list[Any] | None:
+        if count := int(self._usable(name)[0].steps.searchsorted(step)):
+            return self._mark(name, count - 1)
+        return next((mark for mark in reversed(self.carried.get(name, ())) if mark[0] < step), None)
 
     def carry(self, name: str) -> None:
         """Remember what later windows need of this series."""
-        points = finite(self.points(name))
-        if not points.size:
-            return
-        marks = self.carried.get(name, [])
-        last_step = int(points.steps[-1])
-        for part in (points[: int(points.steps.searchsorted(last_step))], points):
-            if part.size:
-                step, peak = int(part.steps[-1]), float(np.abs(part.values).max())
-                peak = max(peak, marks[-1][2]) if marks else peak
-                marks = [*(m for m in marks if m[0] < step), [step, part.values.item(-1), peak]]
-        self.carried[name] = marks[-2:]
+        if self._usable(name)[0].size:
+            last = self._mark(name, -1)
+            self.carried[name] = [mark for mark in (self._last_before(name, last[0]), last) if mark]
 
 
 def finite(points: Points) -> Points:
     usable = np.isfinite(points.values)
-    return points if usable.all() else Points(points.steps[usable], points.values[usable])
+    if np.count_nonzero(usable) == len(usable):  # quicker than `all` on small arrays
+        return points
+    return Points(points.steps[usable], points.values[usable])

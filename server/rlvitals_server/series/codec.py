@@ -27,9 +27,9 @@ def encode(points: Points) -> bytes:
     np.subtract(points.steps[1:], points.steps[:-1], out=gaps[1:])
     gaps[0] = gaps[-1]  # unused; this keeps an even spacing constant
     gap_width = np.min_scalar_type(int(gaps.max())).itemsize
-    values = narrowed(points.values)
+    (values,) = narrowed([points.values])
     parts = [_HEADER.pack(_VERSION, points.size, points.steps[0], gap_width, values.itemsize)]
-    for array in (gaps.astype(f"<u{gap_width}"), np.ascontiguousarray(values)):
+    for array in (gaps.astype(f"<u{gap_width}"), values):
         planes = array.view(np.uint8).reshape(points.size, -1)
         for index in range(array.itemsize):
             packed = _pack_plane(planes[:, index].tobytes())
@@ -41,7 +41,8 @@ def _pack_plane(plane: bytes) -> bytes:
     if plane == plane[:1] * len(plane):
         return plane[:1]
     # Deflating noise is most of the cost and gains nothing. Noise shows about 221 of 256 values.
-    if len(set(plane[:: max(1, len(plane) // _SAMPLE)][:_SAMPLE])) > 200:
+    sample = np.frombuffer(plane[:: max(1, len(plane) // _SAMPLE)][:_SAMPLE], np.uint8)
+    if np.count_nonzero(np.bincount(sample)) > 200:
         return plane
     packer = zlib.compressobj(1, zlib.DEFLATED, -9, 7, zlib.Z_RLE)
     packed = packer.compress(plane) + packer.flush()

@@ -16,6 +16,7 @@ from rlvitals_server.series.layout import BUCKETS, FANOUT, LEAF_POINTS, Points, 
 MOST_LIVE_BATCHES = 64
 MOST_LIVE_POINTS = 200_000
 
+_GOLDEN_RATIO = 1.618033988749895  # its multiples spread evenly over [0, 1)
 _LEAF_STARTS = np.arange(0, LEAF_POINTS, LEAF_POINTS // BUCKETS)
 _PARENT_STARTS = np.arange(0, BUCKETS * FANOUT, FANOUT)
 _ONE_LEAF = (
@@ -43,7 +44,12 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> dict[str, Po
     ordered = [piece for block in blocks for piece in _in_order(block, latest)]
     run.latest = latest
     batch = wire.Batch({}, ordered)
-    if run.live_batches >= MOST_LIVE_BATCHES or run.live_points + batch.points >= MOST_LIVE_POINTS:
+    fullness = max(
+        (run.live_batches + 1) / MOST_LIVE_BATCHES,
+        (run.live_points + batch.points) / MOST_LIVE_POINTS,
+    )
+    # The runs of a sweep fill up in step, and compacting all at once would hold up their alerts.
+    if fullness >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2:
         compact(session, run, ordered)
     else:
         row = {"run_id": run.id, "number": run.live_batches, "payload": wire.pack(batch)}

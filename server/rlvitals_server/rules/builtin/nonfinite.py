@@ -185,7 +185,7 @@ class NonfiniteMetric(Rule):
         # One alert for all vital series and one for the rest, since they go bad together.
         found: dict[str, list[tuple[int, str, float]]] = {"vital": [], "other": []}
         for name, points in window.series.items():
-            if not math.isfinite(points.values.sum()) and self._is_ours_to_judge(name, window):
+            if self._is_ours_to_judge(name, window) and not math.isfinite(points.values.sum()):
                 bad = ~np.isfinite(points.values)
                 pairs = zip(points.steps[bad].tolist(), points.values[bad].tolist(), strict=True)
                 key = "vital" if _VITAL.search(name) else "other"

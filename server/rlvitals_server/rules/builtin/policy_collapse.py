@@ -31,7 +31,7 @@ class PolicyCollapse(Rule):
         is_logged = series == signals.NEGATIVE_ENTROPY
         if is_logged:
             points = Points(points.steps, -points.values)
-        for step, entropy in stretches.means(state, points, window):
+        for step, entropy, _ in stretches.means(state, points, stretches.stretch_steps(window)):
             self._count_rewards(rewards, step)
             state["most"] = max(entropy, state.get("most", entropy))
             if is_logged:
