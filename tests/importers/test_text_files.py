@@ -196,3 +196,8 @@ def test_a_csv_is_followed_while_its_logger_writes_it_anew(tmp_path):
         path.write_text(text)
         reads.append(log.poll())
     assert attempts_of(log, *reads) == EXPECTED
+
+
+def test_an_error_of_pytorch_that_was_printed_without_its_type_is_found(parse):
+    message = SIMPLEX.partition("ValueError: ")[2]
+    assert parse(CONSOLE + message)[1]["exceptions"] == [(2048, "ValueError")]

@@ -8,6 +8,7 @@ MOST_LINES = 600
 _OPENING = "Traceback (most recent call last)"
 # Ray raises a wrapper, whose message is the worker's traceback with this opening.
 _RAY_OPENING = "ray::"
+_WORTH_A_LOOK = re.compile("Error|Exception|Interrupt|Traceback|Expected parameter")
 _DIGITS = str.maketrans("123456789", "0" * 9)
 _CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
 # What loggers, launchers and mail programs put before each line. One space belongs to it.
@@ -135,9 +136,7 @@ class ExceptionScanner:
     def feed(self, number: int, line: str) -> list[Raised]:
         """The exceptions that this line shows to be complete."""
         current, line = self._open, line[:20_000]
-        if current is None and not any(
-            word in line for word in ("Error", "Excep", "Inter", "Trace")
-        ):
+        if current is None and not _WORTH_A_LOOK.search(line):
             return []
         text = self._bare(line)
         ignored, self._ignores_next = self._ignores_next, text.startswith("Exception ignored ")
@@ -179,7 +178,10 @@ class ExceptionScanner:
 
     def _begin_bare(self, number: int, text: str) -> None:
         """A retry loop often prints only `Exception: ...`."""
-        head = _HEAD.match(text)
+        # `print(error)` leaves the type out, but only PyTorch's ValueError begins so.
+        head = _HEAD.match(
+            f"ValueError: {text}" if text.startswith("Expected parameter ") else text
+        )
         if head and (head[2] or head[1] != "Error") and not text.startswith("    "):
             self._open = _Open(number, [text], _short(head[1]), [head[2] or ""])
 

@@ -44,7 +44,8 @@ class Axis:
     def _episode_steps(self, entries: Entries) -> wire.Steps:
         is_length = entries.tags == self._vocabulary.tags.get(signals.EPISODE_LENGTH)
         lengths: wire.Steps = np.where(is_length, entries.values, 0).astype(np.int64)
-        return self._last_step + lengths.cumsum(dtype=np.int64)
+        lengths[0] += self._last_step
+        return np.cumsum(lengths, out=lengths)
 
     def _steps(self, entries: Entries) -> wire.Steps:
         names = self._vocabulary.names
