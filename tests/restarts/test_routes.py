@@ -81,6 +81,19 @@ def test_a_long_runs_band_covers_the_true_mean(api):
     assert 0.9 < np.mean((np.array(curve["low"]) < 1) & (np.array(curve["high"]) > 1)) < 0.99
 
 
+def test_a_rewind_after_a_kill_is_one_though_the_last_snapshot_is_older(api):
+    def state(at, step, updates):
+        weights = {"digest": str(updates), "updates": updates}
+        return ("state", step, {"at": at, "state": {"step": step, "weights": weights}})
+
+    FakeTrainer(api).send([3000], {"x": [1]}, [state("latest", 500, 5)])
+    api.time += 60
+    FakeTrainer(api, start_counter=1500).send(events=[state("start", 1500, 15)])
+    (restart,) = api.items("run", "restarts")
+    assert restart["previous_end"] == "lost"
+    assert [row["after"] for row in restart["changes"]] == [1500, "earlier (15 updates)"]
+
+
 def test_odd_state_and_exception_details_break_no_route(api):
     for odd in ("text", [1], {"a": None}, 1e308, None):
         fields = ("step", "weights", "optimizer", "vec_normalize", "envs", "replay_buffer")

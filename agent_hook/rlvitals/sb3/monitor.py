@@ -28,9 +28,9 @@ from rlvitals.sb3.recorder import Recorder
 Method = Callable[..., Any]
 
 REMEMBERED_ACTIONS = 20
-# A killed trainer cannot send its last state, so it is sent as it goes: this often at most, and
-# for no more than this share of the time.
-STATE_SECONDS, STATE_SHARE = 0.4, 0.001
+# A killed trainer cannot send its last state, so it is sent as it goes: as often as this share
+# of the time allows, within these bounds.
+STATE_SHARE, STATE_SECONDS, LONGEST_STATE_SECONDS = 0.001, 0.4, 10.0
 IDLE_SECONDS = 1.0
 UNSEEN = "an exception that was not seen"
 
@@ -245,10 +245,12 @@ class Monitor:
 
     @harmless
     def _send_state(self) -> None:
-        started = time.monotonic()
-        self._state_due = started + STATE_SECONDS
+        # CPU time, since a busy machine's delays are no cost of ours.
+        now, started = time.monotonic(), time.thread_time()
+        self._state_due = now + LONGEST_STATE_SECONDS
         self.attempt.event("state", {"at": "latest", "state": state.snapshot(self.model)})
-        self._state_due = max(self._state_due, started + (time.monotonic() - started) / STATE_SHARE)
+        affordable = (time.thread_time() - started) / STATE_SHARE
+        self._state_due = now + min(max(STATE_SECONDS, affordable), LONGEST_STATE_SECONDS)
 
 
 def _overrides(callback: Any, method: str) -> bool:

@@ -26,6 +26,8 @@ router = APIRouter(tags=["restarts"])
 MOST_POINTS = 8192
 # Both curves are reduced from this many buckets, so their cost has a ceiling.
 FINE_BUCKETS = 8192
+# With fewer buckets, a long run's episodes are read from their summaries sooner.
+LONG_RUN_EPISODES, LONG_RUN_BUCKETS = 250_000, 2048
 
 
 class Segment(BaseModel):
@@ -94,11 +96,12 @@ def _continuous(session: Session, run: Run, start: int, end: int, most: int) -> 
     if signals.EPISODE_RETURN not in run.latest:
         return Continuous()
     reader = SeriesReader(session, run.id, signals.EPISODE_RETURN)
+    is_long = run.latest[signals.EPISODE_RETURN][2] > LONG_RUN_EPISODES
     lead_in = reader.last(WINDOW, 0, start - 1)
     buckets = np.concatenate(
         [
             summaries.summarise(lead_in, np.arange(lead_in.size)),
-            reader.plot(FINE_BUCKETS, start, end),
+            reader.plot(LONG_RUN_BUCKETS if is_long else FINE_BUCKETS, start, end),
         ]
     )
     band = curve.rolling(buckets, start, most)

@@ -57,7 +57,9 @@ def weights_origin(before: State, after: State) -> Origin | None:
         return "other"
     if loaded == done:  # a crash in mid-update changes the weights and not yet their count
         return "other" if old.get("finite", True) else "earlier"
-    return "earlier" if loaded < done else "later"
+    # A killed trainer's last snapshot may be older than the checkpoint, but its counter is not.
+    rewound = 0 < (amount(after, "step") or 0) < (amount(before, "step") or 0)
+    return "earlier" if loaded < done or rewound else "later"
 
 
 def _weights(before: State, after: State) -> list[Row]:
