@@ -10,7 +10,9 @@ export const EPISODE_RETURN = "vitals/episode_return";
 const isCharted = (name) => !/^vitals\/(wall_time|episode_env|\w+_feature|\w+_action)$/.test(name);
 
 const SHARE = { format: percent, log: false };
-const COUNT = { whole: true, log: false };
+// From zero, or a change of a thousandth would look like a leak.
+const AMOUNT = { fromZero: true, log: false };
+const COUNT = { whole: true, ...AMOUNT };
 
 /** `series` maps each name to its label; a name alone is labelled by the title. */
 function chart(title, series, hint, options = {}) {
@@ -205,13 +207,13 @@ const THEMES = [
         "Steps per second",
         "vitals/steps_per_second",
         "Dips at updates and evaluations. A lasting fall points to the env or the machine.",
-        { log: false },
+        AMOUNT,
       ),
       chart(
         "Memory",
         { "vitals/memory": "resident", "vitals/replay_memory": "replay buffer" },
         "Workers included. A filling replay buffer levels off; a leak does not.",
-        { format: bytes, log: false },
+        { format: bytes, ...AMOUNT },
       ),
     ],
   },
@@ -257,8 +259,8 @@ export function arrange(names) {
 /** How the values of a series are written and scaled, also where it is drawn by itself. */
 export function lookOf(name) {
   const entry = ENTRIES.get(name);
-  const { format, log, whole } = entry ?? {};
-  return { format, log, whole };
+  const { format, log, whole, fromZero } = entry ?? {};
+  return { format, log, whole, fromZero };
 }
 
 /** A name in words, if the catalogue has it. */

@@ -24,14 +24,21 @@ export function figure({ spec, drawn, axis, log, width, height }) {
   const range = shownRange(spec, axis);
   const scale = new Scale(
     drawn.filter(({ line }) => !line.onlyNonfinite).map(({ curve }) => curve),
-    { log: log ?? spec.log, limits: limits.map(({ value }) => value), whole: spec.whole },
+    {
+      log: log ?? spec.log,
+      limits: limits.map(({ value }) => value),
+      whole: spec.whole,
+      fromZero: spec.fromZero,
+    },
   );
   const spans = drawn.flatMap(({ line, curve }) =>
     (curve.shades ?? []).map((steps) => steps.map((step) => axis.x(line.source, step))),
   );
   const rules = [...new Set(marks.map(({ tint }) => tint))].map((tint) => {
     const alike = marks.filter((mark) => mark.tint === tint);
-    const positions = alike.map(({ source, step }) => axis.x(source, step));
+    const positions = alike
+      .map(({ source, step }) => axis.x(source, step))
+      .filter((x) => x >= range[0] && x <= range[1]);
     return traces.upright(alike[0].kind, positions, scale, tint);
   });
   const limitLine = ({ value }) =>

@@ -35,7 +35,7 @@ function smallSize(curves) {
 
 export class Scale {
   /** `log` is true or false to choose, and null to go by the data. `limits` fit in if they can. */
-  constructor(curves, { log = null, limits = [], whole = false }) {
+  constructor(curves, { log = null, limits = [], whole = false, fromZero = false }) {
     const [low, high] = bounds(curves.flatMap(valuesToFit));
     const [small, large] = [smallSize(curves), Math.max(-low, high)];
     this.isLog = log ?? large / small >= SPAN_FOR_LOG[low > 0 ? "positive" : "signed"];
@@ -45,6 +45,7 @@ export class Scale {
     this.whole = whole;
 
     let [from, to] = [this.position(low), this.position(high)];
+    if (fromZero && !this.isLog) from = Math.min(from, 0);
     const reach = FARTHEST_LIMIT * (to - from || Math.abs(to) || 1);
     const near = limits
       .map((limit) => this.position(limit))

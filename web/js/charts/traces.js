@@ -5,6 +5,7 @@ import { lastAtMost } from "./clock.js";
 import { asText } from "./plotly.js";
 
 const MOST_DOTTED_POINTS = 24;
+const MOST_FULL_RULES = 20;
 export const NONFINITE_MARKS = {
   NaN: { symbol: "x", height: 0.95, glyph: "✖", label: "NaN" },
   Infinity: { symbol: "triangle-up", height: 0.95, glyph: "▲", label: "+∞" },
@@ -137,7 +138,8 @@ export function nonfiniteTraces(curve, scale, tint) {
 
 export function upright(name, positions, scale, tint) {
   const x = positions.flatMap((at) => [at, at, null]);
-  const y = positions.flatMap(() => [scale.atHeight(0), scale.atHeight(1), null]);
+  const foot = positions.length > MOST_FULL_RULES ? 0.96 : 0; // a crowd would hide the data
+  const y = positions.flatMap(() => [scale.atHeight(foot), scale.atHeight(1), null]);
   return trace(name, x, y, {
     line: { color: translucent(colour(tint), tint === "muted" ? 0.4 : 0.7), width: 1 },
   });

@@ -18,15 +18,16 @@ import { restartPanel } from "./restart.js";
 import { rewardChart } from "./reward.js";
 import { timeline } from "./timeline.js";
 
-// A verdict is dear to work out, and changes slowly.
+// A verdict is dear to work out, and changes slowly. Hundreds of them are asked for less often.
 const VERDICTS_EVERY_MS = 3000;
+const REST_PER_WAIT = 20;
 
 export class RunView {
   alerts = [];
   restarts = [];
   exceptions = [];
   wholeTimeline = false;
-  #record = { revision: null, outline: null, time: 0 };
+  #record = { revision: null, outline: null, due: 0 };
   #arrived = true;
 
   constructor(root, app, id) {
@@ -80,14 +81,15 @@ export class RunView {
     const { revision, restarts, status } = this.run;
     const outline = [restarts, status, this.alerts.length].join();
     const last = this.#record;
-    const isDue = revision !== last.revision && Date.now() - last.time > VERDICTS_EVERY_MS;
+    const isDue = revision !== last.revision && Date.now() > last.due;
     if (outline === last.outline && !isDue) return;
-    const { path } = this.source;
+    const [{ path }, began] = [this.source, Date.now()];
     [this.restarts, this.exceptions] = await Promise.all([
       restarts ? getAll(`${path}/restarts`, { continuous: false }) : [],
       getAll(`${path}/exceptions`),
     ]);
-    this.#record = { revision, outline, time: Date.now() };
+    const rest = Math.max(VERDICTS_EVERY_MS, REST_PER_WAIT * (Date.now() - began));
+    this.#record = { revision, outline, due: Date.now() + rest };
     this.draw();
     if (last.outline === null) this.#revealRestart();
   }
