@@ -1,6 +1,6 @@
 """Cases that are slower, subtler or more misleading than those in `cases.py`.
 
-Run them with `score.py --also harder.py`. As there, nothing is injected into a network. The
+Run them with `score.py --only harder.py`. As there, nothing is injected into a network. The
 labels are model-labelled, from what each env and hyperparameter does by construction.
 """
 

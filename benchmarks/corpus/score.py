@@ -1,6 +1,6 @@
 """Train the corpus under rlvitals and judge its alerts through the public interface.
 
-    python score.py [--seeds 0 1 2] [--also MORE_CASES.py] [NAME_PREFIX ...]
+    python score.py [--seeds 0 1 2] [--also | --only MORE_CASES.py] [NAME_PREFIX ...]
 
 A run fails when it raises or its weights stop being finite; one that does neither is
 taken to fail at its last step. To pass:
@@ -101,7 +101,11 @@ def main() -> int:
     parser.add_argument("prefixes", nargs="*", default=[""])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--also", help="a file that registers more cases")
+    parser.add_argument("--only", help="a file whose cases replace those of cases.py")
     args = parser.parse_args()
+    if args.only:
+        CASES.clear()
+        runpy.run_path(args.only)
     if args.also:
         runpy.run_path(args.also)
     chosen = {n: c for n, c in CASES.items() if n.startswith(tuple(args.prefixes))}
