@@ -2,8 +2,10 @@
 
 import pytest
 
+from rlvitals import signals
 from support.alarms import Alarms, add_webhook, dispatch
 from support.receivers import Receiver
+from support.trainers import FakeTrainer
 
 # For what is the same SQL as in other tests, one database will do.
 one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -108,6 +110,22 @@ def test_old_data_pages_only_if_it_still_matters_and_says_that_it_is_late(api, r
     assert [(p.json["data"]["run"]["name"], p.json["data"]["late"]) for p in receiver.posts] == [
         ("going", True)
     ]
+
+
+@one_database
+def test_each_alert_in_a_backlog_is_as_old_as_its_own_batch(api, receiver):
+    long_ago, error = api.now() - 7200, [("exception", None, {"type": "ValueError"})]
+    for name, values, events in (("old", [0, 1, 1], []), ("new", [0, 0, 0], error)):
+        trainer = FakeTrainer(api, name, started=long_ago)
+        backlog = [
+            trainer.record([1, 2, 3], {signals.NONFINITE_WEIGHTS: values}, time=long_ago),
+            trainer.record([4], {"x": [0]}, time=long_ago + 60),
+            trainer.record(events=[*events, ("end", None, {"status": "stopped"})]),
+        ]
+        assert api.send(*backlog).is_success
+    dispatch(api, after=60)
+    assert [body["data"]["run"]["name"] for body in receiver.bodies()] == ["new"]
+    assert api.items("old", "alerts")[0]["fired"] == "2027-01-15T06:00:00Z"
 
 
 def test_retries_back_off_keep_their_id_and_body_and_stay_in_order(api, receiver):

@@ -28,7 +28,7 @@ Headers = dict[bytes, bytes]
 
 def scope_needed(method: str, path: str) -> str | None:
     """None for what is public. A new route under /api is closed until it is listed here."""
-    if path.startswith("/api/v1/session") or not path.startswith(("/api/", "/metrics")):
+    if path == "/api/v1/session" or not path.startswith(("/api/", "/metrics")):
         return None
     if path == INGEST_PATH:
         return "ingest"

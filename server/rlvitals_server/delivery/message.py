@@ -13,7 +13,7 @@ from rlvitals_server.rules.base import RANK
 
 MOST_ALERTS = 20
 # Data that took longer than this to arrive is called late.
-LATE_SECONDS = 120.0
+LATE_SECONDS = 30.0
 # A run whose newest data is younger than this is training now.
 LIVE_SECONDS = 60.0
 

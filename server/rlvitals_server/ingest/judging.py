@@ -1,6 +1,8 @@
 """Put what has arrived before the rules, and store and announce what they find."""
 
 import json
+from bisect import bisect_left
+from itertools import groupby
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -36,9 +38,13 @@ def judge(
     previous: Attempt | None = None,
     fresh_weights: bool = False,
     happened: float,
+    earlier: dict[int, float] | None = None,
     announce: bool = True,
 ) -> list[Change]:
-    """`happened` is when the newest of it was produced, which may be long ago."""
+    """`happened` is when the newest of it was produced, which may be long ago.
+
+    For a backlog, `earlier` says when each of its batches was produced, by the step it reached.
+    """
     state: dict[str, Any] = json.loads(run.rule_state)
     findings = engine.judge(
         services.rule_book,
@@ -55,10 +61,14 @@ def judge(
         run.generation += 1
     if not findings and not fresh_weights:
         return []
-    changes = alert_store.apply(session, run, findings, happened)
-    if announce:
-        outbox.enqueue(session, services, run, changes, happened)
-    return changes
+    steps, times = list(earlier or {}), [*(earlier or {}).values(), happened]
+    groups = groupby(findings, lambda finding: times[bisect_left(steps, finding.step)])
+    dated = [(when, list(group)) for when, group in groups] or [(happened, [])]
+    # All are applied first, so that a message knows how the backlog ended.
+    applied = [(when, alert_store.apply(session, run, group, when)) for when, group in dated]
+    for when, changes in applied if announce else ():
+        outbox.enqueue(session, services, run, changes, when)
+    return [change for _, changes in applied for change in changes]
 
 
 def judge_late(

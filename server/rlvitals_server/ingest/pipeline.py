@@ -75,6 +75,7 @@ class _Intake:
         self.run, self.attempt, self.is_new = found.run, found.attempt, found.is_new
         self.blocks: list[wire.Block] = []
         self.events: list[Event] = []
+        self.reached: dict[int, float] = {}  # when the trainer was last at each run step
         self.previous: Attempt | None = None
         self.fresh_weights = False
 
@@ -162,9 +163,13 @@ class _Intake:
             previous=self.previous,
             fresh_weights=self.fresh_weights,
             happened=self.produced,
+            earlier=None if self.history else self._long_before(),
             announce=not self.history,
         )
         return [change.alert for change in changes if change.kind != "resolved"]
+
+    def _long_before(self) -> dict[int, float]:
+        return {step: at for step, at in self.reached.items() if self.produced - at > SKEW_SECONDS}
 
     def _store_late(self) -> None:
         run, attempt = self.run, self.attempt
@@ -222,6 +227,7 @@ class _Intake:
                 self.events.append(
                     Event(event.kind, step, event.data, self._server_time(event.time))
                 )
+            self.reached[attempt.last_step] = self._server_time(batch.header.time)
 
     def _advance(self, steps: wire.Steps) -> None:
         newest = int(steps.max())
