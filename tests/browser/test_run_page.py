@@ -228,19 +228,16 @@ def test_users_text_stays_text(server, page):
     alert = add_alert(server, run.id, "threshold", 1, **texts)
     other = add_run(server, "other")
 
-    for path in (
-        f"runs/{run.id}?alert={alert}",
-        f"compare?runs={run.id},{other.id}",
-        "runs",
-        "alerts",
-    ):
+    for path, place in {
+        f"runs/{run.id}?alert={alert}": ".diagnosis [data-drawn=plotly]",
+        f"compare?runs={run.id},{other.id}": ".view:has(.chip) [data-drawn=plotly]",
+        "runs": "table.runs",
+        "alerts": ".inbox",
+    }.items():
         page.visit(f"#/{path}")
-        expect(
-            page.locator("main").get_by_text(MARKUP, exact=True).filter(visible=True).first
-        ).to_be_visible()
-        if "?" in path:
-            page.locator("[data-drawn=plotly]").first.wait_for()
-            names = page.evaluate("document.querySelector('.js-plotly-plot').data.map(t => t.name)")
-            assert any("&lt;a href" in name for name in names) and "<" not in "".join(names)
-            expect(page.locator(".modebar-btn")).to_have_count(0)
-        expect(page.locator("main img, main svg a, main a[href=x]")).to_have_count(0)
+        shown = page.locator(place, has_text=MARKUP).first
+        expect(shown).to_be_visible()
+        if "plotly" in place:
+            names = shown.locator(".js-plotly-plot").evaluate("p => p.data.map(t => t.name).join()")
+            assert "&lt;a href" in names and "<" not in names
+        expect(page.locator("main img, main svg a, main a[href=x], .modebar-btn")).to_have_count(0)
