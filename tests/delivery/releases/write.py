@@ -46,6 +46,7 @@ def write_database(scratch, target):
 
 def write_spool(scratch, target):
     settings = {"RLVITALS_HOME": str(scratch), "RLVITALS_PORT": str(free_port())}
+    settings |= dict.fromkeys(("HOME", "USERPROFILE"), "/sample")  # a batch names the home folder
     with mock.patch.dict(os.environ, settings, clear=True):
         with mock.patch("platform.node", lambda: "sample"):
             with Run("spooled", config={"gamma": 0.99}, start_server=False) as run:
