@@ -134,10 +134,10 @@ def test_old_recordings_go_but_not_for_those_without_a_checkpoint(home, monkeypa
 @pytest.mark.parametrize("algorithm", ["PPO", "A2C", "DQN", "SAC", "TD3"])
 def test_a_nan_gradient_never_reaches_the_weights(algorithm):
     model = tiny(algorithm, envs_for(algorithm))
-    before = spoil_a_gradient(model, at_call=3)
+    before = spoil_a_gradient(model, at_call=5)
     model.learn(320, callback=vitals(stop_on_critical=True))
     assert torch.equal(weights(model), before[0])
-    assert model.num_timesteps <= 48
+    assert model.num_timesteps <= 80
     spooled = Spooled()
     assert [event["data"]["status"] for event in spooled.heard("end")] == ["stopped"]
     assert spooled["nonfinite_grad"][-1] > 0
