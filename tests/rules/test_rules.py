@@ -313,6 +313,12 @@ def test_an_exponential_trend_gets_a_forecast_in_steps_and_time():
     assert alert.advice.startswith("ent_coef=0.5 is the likely cause: try 0.01.")
 
 
+def test_a_trend_that_has_changed_its_pace_is_forecast_at_the_new_one():
+    quicker = curve(lambda t: np.exp(t / 2000 + np.maximum(0, t - 8000) / 500))
+    _, critical = judge({s.STD_MAX: quicker}, UNIT_BOX)
+    assert critical.forecast.step == pytest.approx((np.log(1.8e19) + 16) * 400, rel=0.01)
+
+
 def test_a_trend_that_fits_badly_gets_no_forecast():
     (alert,) = judge({s.STD_MAX: curve(lambda t: np.maximum(1, (t - 2000) / 20))}, UNIT_BOX)
     assert alert.forecast is None

@@ -52,7 +52,6 @@ class InputProbe:
         self._bytes_per_step = 0
         self._raw_was_bad = {"observation": False, "reward": False}
 
-    @harmless
     def add(
         self,
         step: int,

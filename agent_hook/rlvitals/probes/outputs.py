@@ -30,7 +30,6 @@ class TensorProbe:
         self._reduced: deque[tuple[list[int], Reduced]] = deque()
         self._most_rows = 0
 
-    @harmless
     def add(self, *row: Any) -> None:
         self._pending.append(row)
         if len(self._pending) >= self._most_rows:

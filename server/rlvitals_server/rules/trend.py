@@ -54,6 +54,10 @@ def fit(steps: list[int], values: list[float]) -> Line | None:
     return Line(slope, float(y.mean() - slope * x.mean()), r_squared, second / first)
 
 
+def _fit_logarithms(points: list[list[Any]]) -> Line | None:
+    return fit([step for step, _ in points], [math.log(value) for _, value in points])
+
+
 def extend_trail(state: dict[str, Any], point: list[Any]) -> None:
     """Keep a history of any length as at most `TRAIL` evenly spaced points."""
     trail, count, stride = state.get("trail", ([], 0, 1))
@@ -127,15 +131,22 @@ class Trend:
         """For how long each stretch has been above the one before."""
         return self.step - int(self._state["rising_since"])
 
+    def _history(self) -> list[list[Any]]:
+        trail = [point for point in self._state["trail"][0] if point[0] < self.step]
+        return [point for point in [*trail, [self.step, self.newest]] if point[1] > 0]
+
     def line(self) -> Line | None:
         """Through the logarithms since the onset."""
-        trail = [point for point in self._state["trail"][0] if point[0] < self.step]
-        points = [point for point in [*trail, [self.step, self.newest]] if point[1] > 0]
-        return fit([step for step, _ in points], [math.log(value) for _, value in points])
+        return _fit_logarithms(self._history())
 
     def forecast(self, limit: float, window: Window) -> Forecast | None:
         """None unless the growth is close to exponential."""
-        line = self.line()
+        history = self._history()
+        # Growth may change its pace. Over two powers of ten, its later half can speak for itself.
+        later = history[len(history) // 2 :]
+        line = _fit_logarithms(
+            later if later[8:] and later[-1][1] >= 100 * later[0][1] else history
+        )
         if line is None or not line.can_be_extended or line.end >= math.log(limit):
             return None
         steps = (math.log(limit) - line.end) / line.slope
