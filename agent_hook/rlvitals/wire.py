@@ -130,7 +130,8 @@ def unpack(payload: bytes, only: str | None = None) -> Batch:
         rows, names, types = _checked_layout(layout, index)
         if offset + rows * (8 + 4 * len(types) + 4 * types.count("d")) > len(payload):
             raise WireError(f"blocks.{index}.rows: more than the record holds")
-        steps, columns = np.frombuffer(payload, "<i8", rows, offset), {}
+        steps = np.frombuffer(payload, "<i8", rows, offset)
+        columns: dict[str, Values] = {}
         offset += 8 * rows
         for code, alike in groupby(zip(types, names, strict=True), key=itemgetter(0)):
             group = [name for _, name in alike]

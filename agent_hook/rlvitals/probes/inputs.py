@@ -172,7 +172,7 @@ class InputProbe:
 def _table(arrays: list[Any]) -> Array:
     """One row for each step."""
     whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    return whole.reshape(len(arrays), -1)  # type: ignore[no-any-return]
+    return whole.reshape(len(arrays), -1)
 
 
 def _ended_badly(row: _Step) -> bool:

@@ -15,7 +15,8 @@ class Shadow:
     """Each of `methods` is called with the method that it replaces, and then its arguments."""
 
     def __init__(self, target: object, **methods: Callable[..., Any]) -> None:
-        base, original = type(target), target.__class__
+        base: Any = type(target)
+        original = target.__class__
         self._target: object = target
         self._names = list(methods)
 
@@ -35,8 +36,7 @@ class Shadow:
             "__new__": lambda _, *args, **kwargs: original(*args, **kwargs),
             "_rlvitals_removed": False,
         }
-        metaclass: Any = type(base)
-        self._class = metaclass(base.__name__, (base,), members)
+        self._class = type(base)(base.__name__, (base,), members)
         _set_class(target, self._class)
 
     def remove(self) -> None:

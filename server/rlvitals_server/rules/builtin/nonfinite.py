@@ -45,7 +45,7 @@ class CountedFault(Rule):
                 self.expire(points.steps.item(index - 1))
             self.strike(step, wait)
             if not self.open:
-                data = next((data for at, data in described if at == step), {})
+                data: dict[str, Any] = next((data for at, data in described if at == step), {})
                 content = self.content(step, points.values.item(index), data, window)
                 if isinstance(saved := data.get("recording"), dict) and saved:
                     files = "; ".join(f"{label} at {path}" for label, path in saved.items())
