@@ -287,7 +287,7 @@ def test_vitals_can_be_mirrored_into_the_logger(tmp_path):
 @pytest.mark.parametrize("normalised", [False, True])
 def test_a_nan_is_found_in_the_envs_own_data(normalised):
     def glitch(env, observation, reward):
-        if env.total == 5 and env.np_random_seed == 1:
+        if env.total == 5 and env.index == 1:
             observation["pos"][2] = np.inf
         return observation, reward
 

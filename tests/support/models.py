@@ -31,6 +31,7 @@ class Noise(gym.Env):
         if seed is not None:
             self._source = copy.deepcopy(self.observation_space)
             self._source.seed(seed)
+            self.index = seed  # the envs are seeded 0, 1, ...
         return self._source.sample(), {}
 
     def step(self, action):

@@ -1,5 +1,6 @@
 """Start a server, train the stories, and say what to look at."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -37,6 +38,7 @@ class _Counter(BaseCallback):
 
 def show(port: int, keep_serving: bool) -> None:
     torch.set_num_threads(1)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, as the thermostat overflows
     url, console = f"http://127.0.0.1:{port}", Console(highlight=False, markup=False)
     with suppress(KeyboardInterrupt), _server(url, port) as own_server:
