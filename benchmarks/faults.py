@@ -20,6 +20,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 PULSES = 30  # alerts in one trainer's life, at most
@@ -119,6 +120,11 @@ class Balancer:
 
     def close(self) -> None:
         self._listener.close()
+
+
+def has_stored(server) -> bool:
+    time.sleep(0.2)
+    return "rlvitals_ingest_requests_total 0.0" not in server.http.get("/metrics").text
 
 
 def check_points(server, lives: list[Life], figures: dict, faults: list[str]) -> None:
@@ -227,6 +233,8 @@ def measure(
             index = chance.randrange(len(servers) if on_server else trainers)
             if on_server:
                 starting[index].result()
+                # On a slow machine it would otherwise die before it had done anything, each time.
+                eventually(partial(has_stored, servers[index]), seconds=120)
             time.sleep(pause)
             figures["servers killed" if on_server else "trainers killed"] += 1
             if on_server:

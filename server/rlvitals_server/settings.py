@@ -41,7 +41,7 @@ class Settings(BaseSettings):
     webhook_severity: Literal["warning", "critical"] = "warning"
     webhook_project: str | None = None
     webhook_allow: Words = []
-    stale_after: float = Field(900.0, gt=0)
+    stale_after: float = Field(3600.0, gt=0)
 
     @field_validator("public_url")
     @classmethod
