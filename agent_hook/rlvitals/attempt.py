@@ -222,6 +222,7 @@ def _announcement(alert: dict[str, Any], escalated: bool) -> str:
     severity = alert["severity"].upper()
     # An alert's step is that of its first warning.
     opening = f"now {severity}" if escalated else f"{severity} at step {alert['step']:,}"
-    if alert.get("symptom_of") is not None:
+    # Lost state follows from a crash, but has a remedy of its own.
+    if alert.get("symptom_of") is not None and alert["rule"] != "state_lost":
         return f"{opening}: {alert['title']}, which follows from an earlier fault."
     return f"{opening}: {alert['title']}. {alert['summary']} {alert['advice']}"

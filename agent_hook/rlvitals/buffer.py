@@ -53,7 +53,7 @@ def as_number(name: object, value: Any) -> float | None:
             return float(value)
         except OverflowError:
             return float("inf") if value > 0 else float("-inf")
-        except (TypeError, ValueError):
+        except Exception:  # another library's array may refuse in any way
             pass
     if value is not None:
         say_once(f"value-{name}", f"{name!r} is not a single number, so it is not recorded")

@@ -8,6 +8,7 @@ import threading
 import traceback
 from types import FrameType
 
+from rlvitals import sigterm_backstop
 from rlvitals.transport import courier
 
 # How long the signal may be put off while the thread that it interrupted is in our own code.
@@ -25,18 +26,26 @@ def _holds_our_lock(frame: FrameType | None) -> bool:
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
     global _postponed
-    if signal.getsignal(number) is not _on_sigterm:
+    if not _is_ours():
         return  # the user's later handler is calling its predecessor, and has its own plans
     if frame and _postponed < POSTPONEMENTS and _holds_our_lock(frame):
         _postponed += 1
         threading.Timer(POSTPONE_SECONDS, os.kill, (os.getpid(), number)).start()
         return
     signal.signal(number, signal.SIG_DFL)
-    # On another thread, since this one may have been interrupted while it held one of our locks.
+    _record_stop()
+    os.kill(os.getpid(), number)
+
+
+def _is_ours() -> bool:
+    return signal.getsignal(signal.SIGTERM) is _on_sigterm
+
+
+def _record_stop() -> None:
+    # On another thread, since the trainer may have been interrupted while it held one of our locks.
     closing = threading.Thread(target=courier.close_all, args=("SIGTERM",), daemon=True)
     closing.start()
     closing.join(courier.EXIT_SECONDS)
-    os.kill(os.getpid(), number)
 
 
 def _replace(old: object, new: "signal._HANDLER") -> None:
@@ -50,18 +59,22 @@ def watch() -> None:
     global _watchers
     _watchers += 1
     _replace(signal.SIG_DFL, _on_sigterm)
+    if _is_ours():
+        sigterm_backstop.arm(_is_ours, _record_stop)
 
 
 def unwatch() -> None:
     global _watchers
     _watchers -= 1
     if _watchers <= 0:
+        sigterm_backstop.disarm()
         _replace(_on_sigterm, signal.SIG_DFL)
 
 
 def _restore_in_child() -> None:
     global _watchers
     _watchers = 0
+    sigterm_backstop.forget_parents()
     _replace(_on_sigterm, signal.SIG_DFL)
 
 

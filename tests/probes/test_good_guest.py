@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    ConvertCallback,
+    EvalCallback,
+)
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
+import rlvitals
 from rlvitals import VitalsCallback
 from support.models import BOX, BRANCHES, DISCRETE, IMAGE, MIXED, SWITCHES, noise_envs, tiny
 from support.spooled import NO_SERVER, Spooled
@@ -150,6 +156,21 @@ def test_evaluation_is_logged_and_kept_out_of_the_vitals():
     assert recorded.steps["vitals/logit_max"] == list(range(2, 66, 2))
     assert recorded["obs_abs_max"].max() < 10
     assert recorded.steps["eval/mean_reward"] == [16, 32, 48, 64]
+
+
+def test_a_parametrised_policy_can_be_copied_in_mid_training():
+    model, copies = tiny("PPO", noise_envs()), []
+    torch.nn.utils.parametrizations.weight_norm(model.policy.action_net)
+    copier = ConvertCallback(lambda *_: copies.append(copy.deepcopy(model.policy)) or True)
+    model.learn(32, callback=[VitalsCallback(url=NO_SERVER), copier])
+    assert type(copies[0].action_net) is type(model.policy.action_net)
+
+
+def test_an_infinite_mask_in_the_network_is_no_fault():
+    model = tiny("PPO", noise_envs())
+    model.policy.register_buffer("causal_mask", torch.full((2, 2), -torch.inf).triu(1))
+    rlvitals.learn(model, 64, callback=VitalsCallback(url=NO_SERVER))
+    assert (model.num_timesteps, Spooled().heard("exception")) == (64, [])
 
 
 def test_two_callbacks_on_one_model_each_see_it_all():

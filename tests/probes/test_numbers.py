@@ -346,3 +346,19 @@ def test_a_hand_written_loop_names_the_layer_before_clipping_spreads_the_nan(eit
     assert [recorded[name].tolist() for name in names] == [[3], [3], [2], [2], [26]]
     gradient = recorded.heard("nonfinite")[0]
     assert (gradient["step"], gradient["data"]["layer"]) == (7, "1.weight")
+
+
+def test_a_step_that_mixed_precision_skips_is_no_fault():
+    network = nn.Linear(1, 1, bias=False).to(DEVICE)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=2.0**127)
+    with Run("loop", NO_SERVER) as run:
+        run.watch(network, optimizer)
+        for _ in range(3):  # the first two overflow
+            optimizer.zero_grad()
+            scaler.scale(5 * network.weight.sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    recorded = Spooled()
+    assert recorded["nonfinite_grad"].tolist() == [0]
+    close(recorded["grad_norm"], [5])

@@ -98,13 +98,21 @@ if sys.argv[2] == "own":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 with Run("run", sys.argv[1]) as run:
     run.log({"loss": 1}, 5)
+    if sys.argv[2] == "deadlocked":
+        import ctypes, threading
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+        libc.pthread_mutex_init(mutex, None)
+        libc.pthread_mutex_lock(mutex), libc.pthread_mutex_lock(mutex)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(60)
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot catch SIGTERM")
-@pytest.mark.parametrize(("handler", "exit_code"), [("default", -signal.SIGTERM), ("own", 7)])
+@pytest.mark.parametrize(
+    ("handler", "exit_code"), [("default", -signal.SIGTERM), ("own", 7), ("deadlocked", 143)]
+)
 def test_sigterm_is_a_stop_and_does_what_it_would_have(server, handler, exit_code):
     command = [sys.executable, "-c", SIGNALLED, server.url, handler]
     assert subprocess.run(command, timeout=60).returncode == exit_code

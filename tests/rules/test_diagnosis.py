@@ -55,6 +55,19 @@ def test_a_cause_comes_first_though_its_symptom_was_noticed_sooner(api):
     assert chain(api) == ["observation_scale", "value_divergence"]
 
 
+def test_a_healed_nan_does_not_take_the_blame_from_a_later_cause(api):
+    growth = 2 ** (np.maximum(0, STEPS - 6000) / 300)
+    columns = {s.NONFINITE_OBS: at(100), s.STD_MAX: growth, s.NONFINITE_GRAD: since(9900)}
+    FakeTrainer(api).send(STEPS, columns)
+    assert chain(api) == ["std_explosion", "nonfinite_gradient"]
+
+
+def test_a_callbacks_exception_is_not_put_down_to_a_divergence(api):
+    crash = ("exception", 10_000, {"type": "OSError", "phase": "callback"})
+    FakeTrainer(api).send(STEPS, {s.APPROX_KL: STEPS * 0 + 5}, [crash])
+    assert chain(api) == ["exception"]
+
+
 def test_an_unrelated_warning_does_not_take_the_blame(api):
     lossy = ("lossy_dtype", 0, {"dtype": "int64"})
     FakeTrainer(api).send(STEPS, {s.NONFINITE_OBS: at(9000)}, [lossy])

@@ -83,6 +83,26 @@ TABLE = {
         [],
     ),
     "observation is large from the start": ({s.OBS_ABS_MAX: flat(1e13)}, {}, []),
+    "one reward overflows when squared": (
+        {s.REWARD_ABS_MAX: curve(lambda t: np.where(t % 3000, 1, 1e30))},
+        {},
+        [("reward_scale", C)],
+    ),
+    "the first episodes were lucky, and then it was solved": (
+        {
+            s.ENTROPY_SHARE: FREEZES,
+            s.REWARD_MEAN: curve(
+                lambda t: np.where(t > 500, np.minimum(1, t / 9000), 1), every=500
+            ),
+        },
+        {},
+        [],
+    ),
+    "an env's own loss is NaN": (
+        {"eval/win_loss_ratio": flat(np.inf, every=500), "env/packet_loss": flat(np.nan)},
+        {},
+        [("nonfinite_metric", INFO)],
+    ),
     "sparse reward compounds": (
         {s.REWARD_ABS_MAX: curve(lambda t: (t % 300 == 0) * compounding(1000)(t))},
         {},
@@ -282,6 +302,17 @@ TABLE = {
 def test_rule(row):
     series, config, expected = TABLE[row]
     assert [(found.rule, found.severity) for found in judge(series, config)] == expected
+
+
+@pytest.mark.parametrize("cuts", [(), [(step, step) for step in range(0, 300, 7)]])
+def test_a_trainer_that_counts_iterations_is_judged_too(cuts):
+    series = {
+        s.GRAD_NORM: curve(compounding(10, start=100), steps=300),
+        s.APPROX_KL: curve(between(50, 400, 50, 0.01), steps=300),
+        s.OBS_ABS_MAX: curve(lambda t: noise(t), steps=300),
+    }
+    findings = judge(series, hyper(n_envs=4096), cuts=cuts, source="run")
+    assert [found.rule for found in findings] == ["update_size", "gradient_explosion"]
 
 
 def outcome(findings):

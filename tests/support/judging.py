@@ -17,7 +17,7 @@ def curve(function, steps=20_000, every=1):
         return Points(at, np.broadcast_to(function(at), at.shape).astype(float))
 
 
-def judge(series, config=None, events=(), cuts=(), rules=None):
+def judge(series, config=None, events=(), cuts=(), rules=None, source="sb3"):
     """The findings. A cut is a step and a seed, which shares that step's points between batches."""
     config, book, state, findings = config or {}, rule_book(rules or {}), {}, []
     events = [Event("config", 0, config), *(Event(*event) for event in events)]
@@ -31,7 +31,7 @@ def judge(series, config=None, events=(), cuts=(), rules=None):
                 batch[name], taken[name] = points[taken[name] : end], end
         due, events = [e for e in events if e.step <= cut], [e for e in events if e.step > cut]
         reached = max([reached, *(int(points.steps[-1]) for points in batch.values())])
-        facts = AttemptFacts("sb3", config=config)
+        facts = AttemptFacts(source, config=config)
         findings += engine.judge(book, state, batch, due, step=reached, attempt=facts)
         state = json.loads(json.dumps(state))  # as the database does
     return findings

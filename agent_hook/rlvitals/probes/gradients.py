@@ -35,6 +35,9 @@ class _Row(NamedTuple):
     gradients: _Gradients
     weights: Measure | Deferred
     learning_rate: Any
+    # Mixed precision sets these on a fused optimiser, which unscales and skips by itself.
+    skipped: Any
+    scale: Any
 
 
 class _Watched:
@@ -151,7 +154,9 @@ class GradientProbe:
         if gradients:
             rate = min([group.get("lr", math.nan) for group in optimizer.param_groups])
             weights = self._measure_weights(watched)
-            self._pending.append(_Row(self._hub.counter(), watched, gradients, weights, rate))
+            scaling = vars(optimizer).get("found_inf"), vars(optimizer).get("grad_scale")
+            step = self._hub.counter()
+            self._pending.append(_Row(step, watched, gradients, weights, rate, *scaling))
         self._hub.drain_if_due()
 
     def _measure_gradients(self, watched: _Watched) -> _Gradients | None:
@@ -179,7 +184,7 @@ class GradientProbe:
             step, watched, measure = self._bad_at_start.pop(0)
             self._describe(out, step, "weights", watched, watched.parameters[measure.first_bad])
             out.add_columns([step], {signals.NONFINITE_WEIGHTS: [measure.nonfinite]})
-        rows = take_all(self._pending)
+        rows = [row for row in take_all(self._pending) if not row.skipped]
         if not rows:
             return
         gradients = self._meter.settle([row.gradients.measure for row in rows])
@@ -198,7 +203,8 @@ class GradientProbe:
             bad_weights.append(sum([watched.weights.nonfinite for watched in everyone]))
 
         steps = np.array([row.step for row in rows])
-        norms = np.sqrt([gradient.square for gradient in gradients]).astype(np.float32)
+        scales = [1.0 if row.scale is None else float(row.scale) for row in rows]
+        norms = (np.sqrt([gradient.square for gradient in gradients]) / scales).astype(np.float32)
         for watched in everyone:
             own = np.array([row.watched is watched for row in rows])
             names = [signals.GRAD_NORM] if watched is everyone[0] else []

@@ -25,15 +25,19 @@ class Shadow:
             arguments = tuple(original if a is type(instance) else a for a in arguments)
             return (make, arguments, *rest)
 
+        def new(_: type, /, *args: Any, **kwargs: Any) -> Any:
+            # `model.load(...)` is a class method, and must make an ordinary model. Without
+            # arguments, the caller is one that copies, and will fill the object in itself.
+            return original(*args, **kwargs) if args or kwargs else object.__new__(original)
+
         members = {
-            **{name: _overriding(getattr(base, name), new) for name, new in methods.items()},
+            **{name: _overriding(getattr(base, name), ours) for name, ours in methods.items()},
             "__module__": base.__module__,
             "__qualname__": base.__qualname__,
             "__doc__": base.__doc__,
             "__class__": property(lambda _: original, _set_class),
             "__reduce_ex__": reduce,
-            # `model.load(...)` is a class method, and must make an ordinary model.
-            "__new__": lambda _, *args, **kwargs: original(*args, **kwargs),
+            "__new__": new,
             "_rlvitals_removed": False,
         }
         self._class = type(base)(base.__name__, (base,), members)

@@ -23,8 +23,8 @@ class _NotFinite(Exception):
     pass
 
 
-def _copied(value: Any) -> Any:
-    """On the CPU, so that it takes no memory from a GPU."""
+def _copied(value: Any, may_be_infinite: set[int]) -> Any:
+    """On the CPU, so that it takes no memory from a GPU. Tensors are known by their address."""
     if isinstance(value, torch.Tensor):
         tensor = value.detach().to("cpu", copy=True)
         if tensor.dtype is torch.float32 and not tensor.is_sparse:
@@ -32,13 +32,15 @@ def _copied(value: Any) -> Any:
             if math.isfinite(np.vdot(array, array)):
                 return tensor
         if tensor.is_floating_point() and not tensor.isfinite().all():
-            raise _NotFinite
+            is_mask = value.data_ptr() in may_be_infinite and not tensor.isnan().any()
+            if not is_mask:
+                raise _NotFinite
         return tensor
     if isinstance(value, dict):
         copied = copy.copy(value)  # a module's state has its version in an attribute
-        copied.update({key: _copied(item) for key, item in value.items()})
+        copied.update({key: _copied(item, may_be_infinite) for key, item in value.items()})
         return copied
-    return [_copied(item) for item in value] if isinstance(value, list) else value
+    return [_copied(item, may_be_infinite) for item in value] if isinstance(value, list) else value
 
 
 def normaliser_is_finite(normaliser: Any) -> bool:
@@ -71,8 +73,10 @@ class GoodState:
         """None if a weight or an optimiser's state is not finite."""
         holders, variable_names = model._get_torch_save_params()
         try:
-            parameters = _copied(model.get_parameters())
-            variables = _copied({name: attrgetter(name)(model) for name in variable_names})
+            # A buffer may rightly hold an infinity, as an attention mask does.
+            buffers = {buffer.data_ptr() for buffer in model.policy.buffers()}
+            parameters = _copied(model.get_parameters(), buffers)
+            variables = _copied({name: attrgetter(name)(model) for name in variable_names}, set())
         except _NotFinite:
             return None
         left_out = {name.partition(".")[0] for name in (*holders, *variable_names)}

@@ -9,6 +9,7 @@ import secrets
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ HEARTBEAT_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 3.0
 EXIT_SECONDS = 5.0
 INHERIT_SECONDS = 120.0
+REMEMBERED_ATTEMPTS = 64
 # The server asks a newcomer to wait while it finds out whether the run's last trainer lives.
 _WAIT_STATUS = 409
 
@@ -51,6 +53,7 @@ class Courier:
         self._spool = Spool.create(home / "spool", url, settings.spool_limit())
         self._writing: list[Source] = []
         self._listening: dict[str, Source] = {}
+        self._ended: deque[str] = deque()
         self._write_lock = threading.RLock()  # re-entrant: a signal handler may flush
         self._wake_sender = threading.Event()
         self._progress = threading.Condition()
@@ -79,6 +82,9 @@ class Courier:
                     self._spool.append(record)
                 if ended and source in self._writing:
                     self._writing.remove(source)
+                    self._ended.append(source.id)
+                    if len(self._ended) > REMEMBERED_ATTEMPTS:  # no receipt may ever come
+                        self._listening.pop(self._ended.popleft(), None)
                 if records and not self._failures:
                     self._wake_sender.set()
 
@@ -160,7 +166,7 @@ class Courier:
             if source := self._listening.get(receipt["attempt"]):
                 source.receive(receipt, self._client.url)
                 if receipt["ended"]:
-                    del self._listening[receipt["attempt"]]
+                    self._listening.pop(receipt["attempt"], None)
 
     @harmless
     def _recover(self, error: Unavailable) -> bool:

@@ -19,7 +19,7 @@ _DOWNSTREAM = (*_DYNAMICS, "gradient_explosion", *NONFINITE, "exception", "crash
 _LEADS_TO: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(INPUTS, (*INPUTS, *_DOWNSTREAM)),
     **dict.fromkeys(_SCALES, (*_SCALES, *INPUTS, "entropy_coefficient", *_DOWNSTREAM)),
-    **dict.fromkeys((*_SETTINGS, *_DYNAMICS), (*_SCALES, *_DOWNSTREAM)),
+    **dict.fromkeys((*_SETTINGS, *_DYNAMICS), _DOWNSTREAM),
     "std_explosion": (*_SCALES, *_DOWNSTREAM, *_BAD_ACTION),
     "gradient_explosion": _DOWNSTREAM,
     **dict.fromkeys(NONFINITE, (*_DOWNSTREAM, *_BAD_ACTION)),
@@ -29,7 +29,8 @@ _LEADS_TO: dict[str, tuple[str, ...]] = {
     "unmasked_evaluation": ("exception", "stalled", "crash_loop"),
     "memory_growth": ("lost", "worker_died", "stalled", "out_of_memory"),
     "stalled": ("lost",),
-    **dict.fromkeys(_CRASHES, ("crash_loop",)),
+    **dict.fromkeys(_CRASHES, ("crash_loop", "state_lost")),
+    "lost": ("state_lost",),
     "empty_action_branch": ("exception", "crash_loop"),
 }
 _FORETOLD = ("minibatch_of_one", "simplex_rounding", "empty_action_branch")
@@ -43,7 +44,7 @@ _ORDER = (
     *((cause,) for cause in ("nonfinite_gradient", "nonfinite_loss")),
     *((cause,) for cause in ("nonfinite_weights", "nonfinite_logits")),
     _CRASHES,
-    ("crash_loop",),
+    ("crash_loop", "state_lost"),
 )
 _STAGES = {cause: stage for stage, causes in enumerate(_ORDER) for cause in causes}
 

@@ -1,10 +1,14 @@
 """What went wrong first, and what followed from it. Pure: alerts in, a chain out."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rlvitals_server.alerts import causes
 from rlvitals_server.db.tables import Alert
 from rlvitals_server.rules.base import RANK
+
+# Lost state shows within the first rollout after a restart.
+RESTART_STEPS = 50_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,14 @@ def diagnose(alerts: list[Alert]) -> Diagnosis:
     alarms = [a for a in alerts if a.severity != "info" and not a.evidence.get("unfounded")]
     chains: list[list[Alert]] = []
     for alert in sorted(alarms, key=lambda alert: _position(alert, alarms)):
-        chain = next((c for c in chains if any(_explains(link, alert) for link in c)), None)
+        # A cause that is still there is a better explanation than one that has been lying low.
+        explaining = (
+            chain
+            for explains in (_explains, _explains_belatedly)
+            for chain in chains
+            if any(explains(link, alert) for link in chain)
+        )
+        chain = next(explaining, None)
         if chain is None:
             chains.append([alert])
         else:
@@ -58,7 +69,19 @@ def _position(alert: Alert, alarms: list[Alert]) -> tuple[int, int, int, str]:
 
 
 def _explains(earlier: Alert, later: Alert) -> bool:
-    # One bad transition can wait in a replay buffer for a long time before it is sampled.
-    dormant = earlier.cause in causes.INPUTS and later.cause in causes.NONFINITE
+    # No divergence makes a callback fail, unless the exception itself speaks of NaN.
+    in_callback = later.cause == "exception" and _details(later).get("phase") == "callback"
+    if in_callback and earlier.cause != "unmasked_evaluation":
+        return False
     still_there = earlier.resolved_step is None or earlier.resolved_step > later.step
-    return (still_there or dormant) and causes.can_lead_to(earlier.cause, later.cause)
+    return still_there and causes.can_lead_to(earlier.cause, later.cause)
+
+
+def _explains_belatedly(earlier: Alert, later: Alert) -> bool:
+    if later.cause == "state_lost":  # by then a successor has resolved the `lost` before it
+        return earlier.cause == "lost" and later.step - earlier.step <= RESTART_STEPS
+    return bool(_details(earlier).get("may_lie_dormant")) and later.cause in causes.NONFINITE
+
+
+def _details(alert: Alert) -> dict[str, Any]:
+    return dict(alert.evidence.get("details", {}))

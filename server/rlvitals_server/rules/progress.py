@@ -39,10 +39,9 @@ class Progress:
             state.setdefault("episodes_from", episodes.steps.item(0))
         logged = finite(window.points(signals.REWARD_MEAN))
         logged = logged[: int(logged.steps.searchsorted(state.get("episodes_from", 2**62)))]
-        span = stretches.stretch_steps(window)
-        reported = stretches.means(state.setdefault("logged", {}), logged, span)
+        reported = stretches.means(state.setdefault("logged", {}), logged, window)
         counted = stretches.means(
-            state.setdefault("episodes", {}), episodes, GROUP_STRETCHES * span, GROUP_EPISODES
+            state.setdefault("episodes", {}), episodes, window, GROUP_STRETCHES, GROUP_EPISODES
         )
         # The newest first, to be taken from the end.
         self._queue[:0] = reversed([*reported, *counted])
@@ -57,6 +56,7 @@ class Progress:
         state["recent"] = [*state.get("recent", ()), group][-RECENT_GROUPS:]
         if self.groups > RECENT_GROUPS:
             recent = self.recent
+            state["worst"] = min(recent.mean + 2 * recent.error, self.worst)
             assured = recent.mean - 2 * recent.error
             if "best" not in state or assured > state["best"][1]:
                 state["best"] = [recent.mean, assured]
@@ -83,6 +83,11 @@ class Progress:
     @property
     def best(self) -> float:
         return float(self._state.get("best", self._state["first"][1:])[0])
+
+    @property
+    def worst(self) -> float:
+        """The lowest that it has surely been."""
+        return float(self._state.get("worst", math.inf))
 
     @property
     def has_learnt(self) -> bool:

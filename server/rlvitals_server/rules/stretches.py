@@ -10,23 +10,28 @@ from rlvitals_server.series.layout import Points
 STRETCH_STEPS = 128
 # With many envs, a stretch must still hold a good part of an episode.
 STRETCH_STEPS_PER_ENV = 32
+# Where steps may be iterations, a whole run can be a few hundred. There a stretch is at most this
+# share of the run so far.
+EARLY_STRETCHES = 64
 # In a sparse series each point is a stretch. For every this many points so far a stretch takes one
 # more, up to the most, so that a log of a million rows does not take a million turns of a loop.
 POINTS_PER_WIDENING, MOST_WIDENING = 2000, 32
 
 
-def stretch_steps(window: Window) -> int:
-    return int(max(STRETCH_STEPS, STRETCH_STEPS_PER_ENV * (window.attempt.setting("n_envs") or 1)))
-
-
-def _ends(state: dict[str, Any], points: Points, span: int, fewest: int = 1) -> list[int]:
-    """A stretch ends at its first point that is `span` steps and `fewest` points past the last."""
+def _ends(
+    state: dict[str, Any], points: Points, window: Window, widths: int = 1, fewest: int = 1
+) -> list[int]:
+    """A stretch ends at its first point that is enough steps and points past the last one."""
+    span = max(STRETCH_STEPS, int(STRETCH_STEPS_PER_ENV * (window.attempt.setting("n_envs") or 1)))
+    counts_env_steps = window.attempt.counts_env_steps
     size, steps, ends = points.size, points.steps, []
     seen, due_step, due_count = state.get("due", (0, 0, fewest))
     while (index := max(due_count - seen - 1, int(steps.searchsorted(due_step)))) < size:
         ends.append(index + 1)
         count = seen + index + 1
-        due_step = steps.item(index) + span
+        step = steps.item(index)
+        width = span if counts_env_steps else min(span, 1 + step // EARLY_STRETCHES)
+        due_step = step + widths * width
         due_count = count + max(fewest, min(MOST_WIDENING, 1 + count // POINTS_PER_WIDENING))
     state["due"] = [seen + size, due_step, due_count]
     return ends
@@ -36,7 +41,7 @@ def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     """The last step and the largest finite value of each stretch that `points` complete."""
     if not points.size or not (points := finite(points)).size:
         return []
-    ends = _ends(state, points, stretch_steps(window))
+    ends = _ends(state, points, window)
     starts = [0, *ends[:-1]] if ends and ends[-1] == points.size else [0, *ends]
     largest = np.maximum.reduceat(points.values, starts).tolist()
     if (carried := state.get("peak")) is not None:
@@ -46,12 +51,12 @@ def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
 
 
 def means(
-    state: dict[str, Any], points: Points, span: int, fewest: int = 1
+    state: dict[str, Any], points: Points, window: Window, widths: int = 1, fewest: int = 1
 ) -> list[tuple[int, float, float]]:
     """The last step, the mean and its standard error for each stretch that `points` complete."""
     if not points.size or not (points := finite(points)).size:
         return []
-    ends = _ends(state, points, span, fewest)
+    ends = _ends(state, points, window, widths, fewest)
     starts = [0, *ends[:-1]] if ends and ends[-1] == points.size else [0, *ends]
     # About the series' first value, so that a constant has no rounding error to pass for spread.
     origin = state.setdefault("origin", points.values.item(0))

@@ -31,6 +31,11 @@ class AttemptFacts:
         value = self.config.get("hyperparameters", {}).get(name)
         return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
 
+    @property
+    def counts_env_steps(self) -> bool:
+        """Any other trainer may count iterations, updates or epochs."""
+        return self.source == "sb3"
+
     def trait(self, name: str, default: Any = None) -> Any:
         """Something that the callback found out about the model; see `sb3/description.py`."""
         traits = self.config.get("traits")

@@ -11,6 +11,9 @@ from rlvitals_server.rules import stretches
 from rlvitals_server.rules.base import Rule, RuleSettings, Severity
 from rlvitals_server.rules.trend import NEAR_OVERFLOW, SQUARE_OVERFLOWS, Trend, foretell
 from rlvitals_server.rules.window import Window
+from rlvitals_server.text import number
+
+OVERFLOW_QUIET_STEPS = 5000
 
 
 class ScaleSettings(RuleSettings):
@@ -36,14 +39,18 @@ class _InputScale(Rule):
 
     def judge(self, window: Window) -> None:
         # A network copes with anything of order 1, however small it began.
-        trend = Trend(self.state, floor=1.0)
+        early = 8 if window.attempt.counts_env_steps else stretches.EARLY_STRETCHES
+        trend = Trend(self.state, floor=1.0, early=early)
         for step, peak in stretches.peaks(self.state, window.points(self.reads[0]), window):
             if peak <= 0:  # a stretch without a reward says nothing about their size
                 continue
             trend.add(step, peak)
-            if min(peak / trend.baseline, peak) >= NEAR_OVERFLOW and trend.growth >= 10:
+            self.expire(step)
+            if peak >= SQUARE_OVERFLOWS and "" not in self.open:
+                self._report_overflow(step, peak, window)
+            elif min(peak / trend.baseline, peak) >= NEAR_OVERFLOW and trend.growth >= 10:
                 self._report(trend, window, "critical")
-            elif not self.open and self._is_runaway(trend, window):
+            elif "" not in self.open and self._is_runaway(trend, window):
                 self._report(trend, window, "warning")
             elif trend.growth < math.sqrt(self.settings.factor):
                 self.is_normal(step)
@@ -63,6 +70,23 @@ class _InputScale(Rule):
         never_resets = longest is not None and trend.steps_rising >= 4 * longest * n_envs
         line = trend.line()
         return never_resets or bool(line and line.rises_steadily) or trend.growth >= 10 * factor
+
+    def _report_overflow(self, step: int, peak: float, window: Window) -> None:
+        """One such value is enough, whatever came before."""
+        self.strike(step, OVERFLOW_QUIET_STEPS, "overflow")
+        if "overflow" not in self.open:
+            title, subject = self.subject(window, step)
+            self.fire(
+                step,
+                "critical",
+                key="overflow",
+                title=title.replace("growing ", ""),
+                summary=f"{subject} reached {number(peak)}, whose square overflows float32.",
+                advice="Look for a huge number that stands for 'none', or a division by nearly "
+                "zero, and clip it.",
+                series=self.reads[0],
+                limit=SQUARE_OVERFLOWS,
+            )
 
     def _report(self, trend: Trend, window: Window, severity: Severity) -> None:
         if not self.below(severity):

@@ -56,7 +56,11 @@ class MemoryGrowth(Rule):
         steps_left = max(0.0, limit - used) / line.slope
         end = window.attempt.planned_end or step + HORIZON * (step - whole[0][0])
         severity: Severity = "critical" if used >= 0.9 * limit else "warning"
-        if step + steps_left > end and severity == "warning":
+        # Only the callback can tell a filling replay buffer from a leak.
+        sees_buffers = window.attempt.source == "sb3"
+        if severity == "warning" and (
+            step + steps_left > end or not (sees_buffers or used > limit / 2)
+        ):
             severity = "info"
         if not self.below(severity):
             return
@@ -66,8 +70,9 @@ class MemoryGrowth(Rule):
             step,
             severity,
             title="Memory is growing steadily",
-            summary=f"It grew by {size(growth)} in {trail[-1][0] - trail[0][0]:,} steps, not "
-            f"counting any replay buffer, and is at {size(used)} of {size(limit)}. A process "
+            summary=f"It grew by {size(growth)} in {trail[-1][0] - trail[0][0]:,} steps, "
+            f"{'not counting any' if sees_buffers else 'which may be a filling'} replay buffer, "
+            f"and is at {size(used)} of {size(limit)}. A process "
             "that runs out is killed with no traceback."
             f"{foretell(forecast, 'it runs out', window)}",
             advice="Look for a list, cache or figure that the env or a callback adds to at every "

@@ -94,6 +94,8 @@ class _NonfiniteInput(_Nonfinite):
             advice = "The env's own values are finite. Load earlier VecNormalize statistics."
         elif data.get("normalised"):
             summary += " VecNormalize's statistics never recover from it, so do not save them."
+        # With a replay buffer it can lie there for a long time before it is sampled.
+        data["may_lie_dormant"] = "OnPolicyAlgorithm" not in window.attempt.trait("lineage", ())
         return {"title": title, "summary": summary, "advice": advice}
 
 
@@ -172,10 +174,16 @@ class NonfiniteLogits(_NonfiniteInside):
 
 # Where a NaN is a fault. Elsewhere it is often just a mean over nothing.
 _VITAL = re.compile(r"loss|(?<![a-z])kl(?![a-z])|grad\w*norm|logit_m|^train/std$", re.IGNORECASE)
+# An env has losses of its own, and mixed precision logs the norm of each step that it skips.
+_INCIDENTAL = re.compile(
+    r"^(?:eval|env|rollout|episode|charts|stats|test|val)\w*/|loss_?(?:ratio|rate|count)"
+    r"|^(?!vitals/).*grad\w*norm",
+    re.IGNORECASE,
+)
 
 
 class NonfiniteMetric(Rule):
-    """A logged series is NaN or infinite. That is `info`, unless it is a loss, a KL or a norm."""
+    """A logged series is NaN or infinite. That is `info`, unless it is a loss, a KL or the like."""
 
     name = "nonfinite_metric"
     Settings = QuietSettings
@@ -188,7 +196,7 @@ class NonfiniteMetric(Rule):
             if self._is_ours_to_judge(name, window) and not math.isfinite(points.values.sum()):
                 bad = ~np.isfinite(points.values)
                 pairs = zip(points.steps[bad].tolist(), points.values[bad].tolist(), strict=True)
-                key = "vital" if _VITAL.search(name) else "other"
+                key = "vital" if _VITAL.search(name) and not _INCIDENTAL.search(name) else "other"
                 found[key] += [(step, name, value) for step, value in pairs]
         for key, faults in found.items():
             for step, name, value in sorted(faults, key=lambda fault: fault[:2]):

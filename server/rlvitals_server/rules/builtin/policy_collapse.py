@@ -31,8 +31,11 @@ class PolicyCollapse(Rule):
         is_logged = series == signals.NEGATIVE_ENTROPY
         if is_logged:
             points = Points(points.steps, -points.values)
-        for step, entropy, _ in stretches.means(state, points, stretches.stretch_steps(window)):
+        for step, entropy, _ in stretches.means(state, points, window):
             self._count_rewards(rewards, step)
+            if "most" not in state:
+                weights = window.attempt.start_state.get("weights")
+                state["pretrained"] = isinstance(weights, dict) and weights.get("fresh") is False
             state["most"] = max(entropy, state.get("most", entropy))
             if is_logged:
                 # A Gaussian's entropy passes through zero on its way down, and that means nothing.
@@ -66,16 +69,14 @@ class PolicyCollapse(Rule):
         ):
             return
         first, since_frozen = rewards.first, frozen["sum"] / (frozen["groups"] - 1)
-        # A policy that was certain from the first step was trained before, and may be fine.
-        began_untrained = self.state["most"] >= 0.3
+        # A policy that was trained before may be at its best from the first step. And the first
+        # episodes to finish may be the lucky ones, so a gain over any later low counts too.
+        began_untrained = self.state["most"] >= 0.3 and not self.state["pretrained"]
+        no_better = since_frozen <= min(first.mean + first.error, rewards.worst + first.error)
         if rewards.has_fallen:
             reward = f"has fallen from {number(rewards.best)} to {number(rewards.recent.mean)}"
-        elif (
-            began_untrained and not rewards.has_learnt and since_frozen <= first.mean + first.error
-        ):
-            reward = (
-                f"is {number(since_frozen)}, no better than the {number(first.mean)} it began with"
-            )
+        elif began_untrained and no_better and not rewards.has_learnt:
+            reward = f"is {number(since_frozen)}, no better than its first {number(first.mean)}"
         else:
             return
         self.fire(

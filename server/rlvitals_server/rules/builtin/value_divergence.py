@@ -109,7 +109,7 @@ class ValueLossGrowth(Rule):
     name = "value_loss_growth"
     Settings = LossSettings
     reads = (signals.VALUE_LOSS, signals.CRITIC_LOSS)
-    consults = (signals.VALUE_MAX,)
+    consults = (signals.VALUE_MAX, signals.REWARD_ABS_MAX)
 
     def judge(self, window: Window) -> None:
         series, points = window.preferred(self.state, *self.reads)
@@ -121,7 +121,7 @@ class ValueLossGrowth(Rule):
                 continue
             exploding = trend.growth >= factor and trend.climbed and not self.open
             # With probes, other rules can tell values from rewards.
-            if exploding and window.before(signals.VALUE_MAX, step) is None:
+            if exploding and None in [window.before(name, step) for name in self.consults]:
                 self._report(trend, window, series)
 
     def _report(self, trend: Trend, window: Window, series: str) -> None:
