@@ -66,7 +66,7 @@ def test_the_printed_values_decide_in_any_shape_of_paste(explain, shape):
     assert "1 of 2 printed rows" in diverged["summary"]
 
 
-@pytest.mark.parametrize("shape", SHAPES.keys() - {"broken mid-word", "joined"})
+@pytest.mark.parametrize("shape", sorted(SHAPES.keys() - {"broken mid-word", "joined"}))
 def test_an_unknown_error_is_said_to_be_unknown(explain, shape):
     (finding,) = explain(SHAPES[shape](CHAIN.partition("\n\n")[0]))
     assert (finding["cause"], finding["known"]) == ("exception", False)
