@@ -8,6 +8,7 @@ It needs Python 3.10 or later, and nothing else.
 """
 
 import hashlib
+import os
 import subprocess
 import sys
 import venv
@@ -55,6 +56,8 @@ def main() -> int:
     install(extra)
     if arguments is None:
         return 0
+    # Compiling all of PyTorch at install is slow, so each module is compiled and kept on first use.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     process = subprocess.Popen([str(PYTHON), *arguments, *options], cwd=ROOT)
     while True:
         try:
