@@ -21,7 +21,7 @@ import psutil
 
 from rlvitals import signals as s
 from rlvitals import wire
-from rlvitals.transport.client import Client
+from rlvitals.transport.client import Client, Unavailable
 from rlvitals.transport.courier import WRITE_SECONDS
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -80,8 +80,15 @@ class Trainer(threading.Thread):
             time.sleep(max(0, self.begin + (sent + 1) * WRITE_SECONDS - time.monotonic()))
             due = min(self.batches, int((time.monotonic() - self.begin) / WRITE_SECONDS))
             if due > sent:
-                self.client.ingest([self.record(seq) for seq in range(sent, due)])
+                self.deliver([self.record(seq) for seq in range(sent, due)])
                 sent = due
+
+    def deliver(self, records: list[bytes]) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):
+                self.client.ingest(records)
+                return
+            time.sleep(0.25)
 
 
 def measure(server: LiveServer, runs: int, seconds: float) -> str:

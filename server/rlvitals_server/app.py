@@ -77,7 +77,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services, app.state.keyring = services, Keyring(services)
     # Threads of its own, so that a page's queries never wait in line behind a hundred trainers.
-    app.state.ingest_threads = ThreadPoolExecutor(1 if services.database.is_sqlite else 8, "ingest")
+    app.state.ingest_threads = ThreadPoolExecutor(1 if services.database.is_sqlite else 4, "ingest")
     app.add_middleware(Gate, services=services, keyring=app.state.keyring)
     for router in api.routers():
         app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)

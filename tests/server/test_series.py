@@ -77,3 +77,18 @@ def test_a_series_that_was_never_logged_is_empty(api):
     assert api.items("run", "series-names") == [
         {"name": "x", "points": 1, "last_step": 1, "last_value": 1.0}
     ]
+
+
+@pytest.mark.parametrize("most_live_batches", [64, 1])
+def test_a_series_keeps_its_order_whichever_names_it_comes_with(
+    api, monkeypatch, most_live_batches
+):
+    monkeypatch.setattr(writing, "MOST_LIVE_BATCHES", most_live_batches)
+    random, trainer = np.random.default_rng(0), FakeTrainer(api)
+    batches = [str(random.choice(["a", "ab", "ba", "bc", "c", "d"])) for _ in range(60)]
+    records = [trainer.record([n], dict.fromkeys(names, (n,))) for n, names in enumerate(batches)]
+    for start in range(0, len(records), 20):
+        assert api.send(*records[start : start + 20]).status_code == 200
+    for name in "abcd":
+        steps = [n for n, names in enumerate(batches) if name in names]
+        assert api.points("run", name) == (steps, steps)

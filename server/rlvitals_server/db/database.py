@@ -206,6 +206,8 @@ def _sqlite_engine(url: URL, wal: bool, writes: bool) -> Engine:
         if writes and not driver.execute("PRAGMA page_count").fetchone()[0]:
             driver.execute("PRAGMA auto_vacuum=INCREMENTAL")  # only works while the file is empty
         driver.execute("PRAGMA foreign_keys=ON")
+        # Some builds overwrite every freed page, which writes each live batch twice.
+        driver.execute("PRAGMA secure_delete=FAST")
         driver.execute("PRAGMA journal_size_limit=4194304")
         driver.execute(f"PRAGMA synchronous={'NORMAL' if wal else 'FULL'}")
 

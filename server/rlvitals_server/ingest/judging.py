@@ -1,10 +1,10 @@
 """Put what has arrived before the rules, and store and announce what they find."""
 
-import json
 from bisect import bisect_left
 from itertools import groupby
 from typing import Any
 
+from pydantic_core import from_json, to_json
 from sqlalchemy.orm import Session
 
 from rlvitals_server.alerts import store as alert_store
@@ -45,7 +45,7 @@ def judge(
 
     For a backlog, `earlier` says when each of its batches was produced, by the step it reached.
     """
-    state: dict[str, Any] = json.loads(run.rule_state)
+    state: dict[str, Any] = from_json(run.rule_state)  # several times faster than `json`
     findings = engine.judge(
         services.rule_book,
         state,
@@ -56,7 +56,7 @@ def judge(
         previous=(previous.status, facts(previous), previous.last_state) if previous else None,
         fresh_weights=fresh_weights,
     )
-    run.rule_state = json.dumps(state, separators=(",", ":"))
+    run.rule_state = to_json(state, inf_nan_mode="constants").decode()
     if fresh_weights:
         run.generation += 1
     if not findings and not fresh_weights:

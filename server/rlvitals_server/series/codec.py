@@ -3,14 +3,15 @@
 Steps are stored as differences, and values as float32 where that is exact. Both are split into
 byte planes, since the high bytes of neighbouring numbers are alike and the low bytes are noise.
 After the header, each plane is a `u32` length and then 1 byte (constant), all its bytes (raw) or
-anything between (deflate).
+anything between (a Zstandard frame).
 """
 
 import struct
-import zlib
+import threading
 from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
 
 from rlvitals.wire import narrowed
@@ -19,7 +20,19 @@ from rlvitals_server.series.layout import Points
 _VERSION = 1
 _HEADER = struct.Struct("<BIqBB")  # version, points, first step, bytes per gap, bytes per value
 _LENGTH = struct.Struct("<I")
-_SAMPLE = 512
+
+
+class _Coders(threading.local):
+    """They are slow to make, and only one thread may use each."""
+
+    def __init__(self) -> None:
+        # A plane has long runs or none. Looking for short matches in it only takes time.
+        tuning = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=6)
+        self.compress = zstandard.ZstdCompressor(compression_params=tuning).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_coders = _Coders()
 
 
 def encode(points: Points) -> bytes:
@@ -40,13 +53,8 @@ def encode(points: Points) -> bytes:
 def _pack_plane(plane: bytes) -> bytes:
     if plane == plane[:1] * len(plane):
         return plane[:1]
-    # Deflating noise is most of the cost and gains nothing. Noise shows about 221 of 256 values.
-    sample = np.frombuffer(plane[:: max(1, len(plane) // _SAMPLE)][:_SAMPLE], np.uint8)
-    if np.count_nonzero(np.bincount(sample)) > 200:
-        return plane
-    packer = zlib.compressobj(1, zlib.DEFLATED, -9, 7, zlib.Z_RLE)
-    packed = packer.compress(plane) + packer.flush()
-    return packed if 1 < len(packed) < len(plane) else plane
+    packed = _coders.compress(plane)
+    return packed if len(packed) < len(plane) else plane
 
 
 def decode(data: bytes) -> Points:
@@ -60,7 +68,7 @@ def decode(data: bytes) -> Points:
             offset += _LENGTH.size + length
             plane = data[offset - length : offset]
             if length not in (1, count):
-                plane = zlib.decompress(plane, -15, count)
+                plane = _coders.decompress(plane)
             planes[:, index] = np.frombuffer(plane, np.uint8)
         arrays.append(planes.view(f"<{kind}{width}").ravel())
     steps = arrays[0].astype(np.int64)

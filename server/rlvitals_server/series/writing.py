@@ -36,12 +36,36 @@ def by_name(blocks: Iterable[wire.Block]) -> dict[str, Points]:
     return {name: joined(pieces) for name, pieces in parts.items()}
 
 
+def _coalesced(blocks: Iterable[wire.Block]) -> list[wire.Block]:
+    """Join blocks that have the same names, as far as each series keeps its order."""
+    groups: list[list[wire.Block]] = []
+    joinable: dict[tuple[str, ...], list[wire.Block]] = {}
+    last_seen_with: dict[str, tuple[str, ...]] = {}
+    for block in blocks:
+        names = tuple(block.columns)
+        if names not in joinable:
+            for name in names:
+                joinable.pop(last_seen_with.get(name, ()), None)
+                last_seen_with[name] = names
+            groups.append(joinable.setdefault(names, []))
+        joinable[names].append(block)
+    return [
+        wire.Block(
+            np.concatenate([block.steps for block in group]),
+            {name: np.concatenate([b.columns[name] for b in group]) for name in group[0].columns},
+        )
+        if len(group) > 1
+        else group[0]
+        for group in groups
+    ]
+
+
 def append(session: Session, run: Run, blocks: list[wire.Block]) -> dict[str, Points]:
     """Store blocks whose steps are run steps, and return their points by series."""
     if not blocks:
         return {}
     latest = dict(run.latest)
-    ordered = [piece for block in blocks for piece in _in_order(block, latest)]
+    ordered = [piece for block in _coalesced(blocks) for piece in _in_order(block, latest)]
     run.latest = latest
     batch = wire.Batch({}, ordered)
     fullness = max(
@@ -77,7 +101,7 @@ def _in_order(block: wire.Block, latest: dict[str, Any]) -> list[wire.Block]:
 def compact(session: Session, run: Run, more: Iterable[wire.Block] = ()) -> None:
     """Move the live batches, and then `more`, into chunks."""
     connection = session.connection()
-    new_points = by_name([*reading.live_blocks(session, run.id), *more])
+    new_points = by_name(_coalesced([*reading.live_blocks(session, run.id), *more]))
     connection.execute(delete(LiveBatch).where(LiveBatch.run_id == run.id))
     run.live_batches = run.live_points = 0
     if not new_points:
