@@ -60,6 +60,8 @@ def judge(title: str, case: Case, seed: int, server: Server, receiver: Receiver)
         model.learn(case.steps, callback=[vitals, truth])
     except (ValueError, RuntimeError) as error:
         raised = error
+        truth.mark()
+    failed_at = truth.step
     truth.mark()
     vitals.flush(timeout=30)
     deadline = time.monotonic() + 3
@@ -87,10 +89,8 @@ def judge(title: str, case: Case, seed: int, server: Server, receiver: Receiver)
             a["cause"] in case.causes and abs(a["step"] - case.onset) <= SLACK for a in alarms
         )
     faults = ", ".join(fault for fault, holds in checks.items() if not holds)
-    first, error = (
-        alarms[0]["step"] if alarms else None,
-        forecast_error(name, cause, server, receiver),
-    )
+    first = alarms[0]["step"] if alarms else None
+    error = forecast_error(name, cause, server, receiver, failed_at)
     return Outcome(title, case.kind, faults, truth.step, first, case.onset, error)
 
 

@@ -18,11 +18,12 @@ class Outcome:
 
 
 def forecast_error(
-    name: str, cause: str | None, server: Server, receiver: Receiver
+    name: str, cause: str | None, server: Server, receiver: Receiver, failed_at: int | None
 ) -> float | None:
     """Of the first forecast sent for the diagnosed cause, as a share of the steps it really took.
 
-    None if there was none, or if the run ended before its series reached the forecast's value.
+    That is until the series reached the forecast's value, or else until the run failed. None if
+    there was no forecast, or if the run ended before either.
     """
     sent = [
         alert
@@ -36,17 +37,20 @@ def forecast_error(
     forecast = sent[0]["forecast"]
     plot = server.of(name, "series", name=sent[0]["series"], max_points=5000)
     rising = forecast["value"] > forecast["from_value"]
-    for step, low, high in zip(plot["step"], plot["min"], plot["max"], strict=True):
-        if high is not None and (high >= forecast["value"] if rising else low <= forecast["value"]):
-            return (forecast["step"] - step) / max(1, step - forecast["from_step"])
-    return None
+    beyond = (
+        step
+        for step, low, high in zip(plot["step"], plot["min"], plot["max"], strict=True)
+        if high is not None and (high >= forecast["value"] if rising else low <= forecast["value"])
+    )
+    if (reached := next(beyond, failed_at)) is None:
+        return None
+    return (forecast["step"] - reached) / max(1, reached - forecast["from_step"])
 
 
 def _span(values: list[float], form: str) -> str:
-    ends = (
-        dict.fromkeys(format(value, form) for value in (min(values), max(values))) if values else []
-    )
-    return " to ".join(ends) or "–"
+    if not values:
+        return "–"
+    return " to ".join(dict.fromkeys(format(end, form) for end in (min(values), max(values))))
 
 
 def markdown(outcomes: list[Outcome]) -> str:
@@ -63,7 +67,7 @@ def markdown(outcomes: list[Outcome]) -> str:
             f"{sum(not run.faults for run in runs)}/{len(runs)}",
             _span([run.first_alarm - run.onset for run in alarmed], ","),
             _span([run.steps - run.first_alarm for run in alarmed], ","),
-            _span([r.forecast_error for r in runs if r.forecast_error is not None], "+.0%"),
+            _span([r.forecast_error for r in runs if r.forecast_error is not None], "+.1%"),
             "; ".join(dict.fromkeys(run.faults for run in runs if run.faults)),
         ]
         lines.append(f"| {' | '.join(cells)} |")
