@@ -4,7 +4,8 @@
 
 The two trainings of a pair have one seed, and so do the same arithmetic. They alternate in order.
 The time is the whole process's, so it includes set-up, snapshots, and the threads that write and
-send. On CUDA it also counts the calls that wait for the device.
+send. It is given as measured, and corrected for the machine's speed at the time (`yardstick.py`).
+On CUDA the calls that wait for the device are counted too.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from corpus.cases import Shop
 from corpus.harness import Server
 from rlvitals import VitalsCallback
+from yardstick import Yardstick
 
 
 class Screen(gym.Env):
@@ -79,17 +81,27 @@ def device_waits(case: str, steps: int, url: str | None) -> int:
     return sum("synchronizing" in str(warning.message) for warning in caught)
 
 
-def measure(case: str, args: argparse.Namespace, url: str) -> None:
+def spread(ratios: list[float]) -> str:
+    return (
+        f"{statistics.median(ratios) - 1:+.1%} ({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
+    )
+
+
+def measure(case: str, args: argparse.Namespace, url: str, yardstick: Yardstick) -> None:
     train(case, 256, args.device, url)  # imports and kernels load on first use
-    ratios, plain = [], []
+    ratios, corrected, plain = [], [], []
     for pair in range(args.pairs):
-        order = (None, url) if pair % 2 else (url, None)
-        seconds = {target: train(case, args.steps, args.device, target) for target in order}
+        seconds, unit = {}, {}
+        for target in (None, url) if pair % 2 else (url, None):
+            yardstick.read()
+            seconds[target] = train(case, args.steps, args.device, target)
+            unit[target] = yardstick.read()
         ratios.append(seconds[url] / seconds[None])
+        corrected.append(ratios[-1] * unit[None] / unit[url])
         plain.append(seconds[None])
     line = (
-        f"{case}: {statistics.median(ratios) - 1:+.1%} (median of {args.pairs} pairs, "
-        f"{min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}; {min(plain):.1f} s without)"
+        f"{case}: {spread(corrected)} corrected, {spread(ratios)} as measured; "
+        f"{args.pairs} pairs, {min(plain):.1f} s without"
     )
     if args.device == "cuda":
         waits = [device_waits(case, args.steps, target) for target in (None, url)]
@@ -110,8 +122,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         server = Server(Path(home))
         with contextlib.nullcontext() if args.spool_only else server:
+            yardstick = Yardstick()  # only now, or the server would share the core
             for case in args.cases:
-                measure(case, args, server.url)
+                measure(case, args, server.url, yardstick)
 
 
 if __name__ == "__main__":

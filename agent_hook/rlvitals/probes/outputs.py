@@ -198,9 +198,12 @@ class HiddenProbe:
     @harmless
     def add(self, activations: Tensor) -> None:
         """Call only while `wanted` is positive."""
-        rows = activations.detach().reshape(-1, activations.shape[-1])
-        self._pending.append(rows if len(rows) <= self.wanted else rows[: self.wanted].clone())
-        self.wanted -= len(rows)
+        rows = activations
+        if rows.requires_grad or rows.ndim != 2:
+            rows = rows.detach().reshape(-1, rows.shape[-1])
+        count = rows.shape[0]
+        self._pending.append(rows if count <= self.wanted else rows[: self.wanted].clone())
+        self.wanted -= count
 
     def drain(self, out: Buffer) -> None:
         if self.MOST_ROWS - self.wanted < self.FEWEST_ROWS or not self._pending:
