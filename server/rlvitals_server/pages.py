@@ -9,6 +9,7 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.routing import Mount
 from starlette.types import Scope
 
 from rlvitals_server import resources
@@ -54,6 +55,11 @@ class _WebFiles(StaticFiles):
         status_code: int = 200,
     ) -> Response:
         response = super().file_response(full_path, stat_result, scope, status_code)
+        if isinstance(response, FileResponse):
+            # A page needs sixty small files, and streaming each takes several turns of a thread.
+            validators = {name: response.headers[name] for name in ("ETag", "Last-Modified")}
+            content = Path(full_path).read_bytes()
+            response = Response(content, status_code, validators, response.media_type)
         response.headers.update(_HEADERS)
         if media_type := _MEDIA_TYPES.get(Path(full_path).suffix):
             response.headers["Content-Type"] = media_type
@@ -101,4 +107,6 @@ def add_pages(app: FastAPI) -> None:
     """Call last, since it answers every path that no route has taken."""
     app.add_api_route("/plotly.min.js", _plotly, include_in_schema=False)
     app.add_api_route("/docs", _api_reference, include_in_schema=False)
+    # First in line, so that each module is not tried against every route of the API.
+    app.router.routes.insert(0, Mount("/js", _WebFiles(directory=resources.folder("web") / "js")))
     app.mount("/", _WebFiles(directory=resources.folder("web"), html=True), name="web")
