@@ -8,10 +8,4 @@
   }
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   document.documentElement.dataset.theme = chosen ?? system;
-
-  // Plotly is large, so its download starts before the modules'.
-  if (/^#\/(runs\/\d|compare)/.test(location.hash)) {
-    const preload = { rel: "preload", as: "script", href: "plotly.min.js" };
-    document.head.append(Object.assign(document.createElement("link"), preload));
-  }
 }

@@ -1,4 +1,4 @@
-// Plotly is large, so only pages with charts load it. boot.js may have begun the download.
+// Plotly is large, so only pages with charts load it, and only once their sketches are painted.
 
 export const PLOTLY_CONFIG = {
   displayModeBar: false,
@@ -27,9 +27,6 @@ export function loadPlotly() {
   });
   return loading;
 }
-
-// Browsers complain of a preload that goes unused, as it would if no chart is in sight.
-if (document.querySelector("link[rel=preload]")) setTimeout(loadPlotly, 2000);
 
 /** Fetch it into the cache, without the pause that running it takes. */
 export function prefetchPlotly() {
