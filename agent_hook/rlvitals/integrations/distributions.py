@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Normal
 
 from rlvitals.guest import harmless
-from rlvitals.integrations.patching import patch
+from rlvitals.integrations.patching import patch, replace
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.distributions import Draw, Node
 from rlvitals.protocol import events
@@ -20,10 +20,15 @@ Method = Callable[..., Any]
 # No policy's output for one step is larger, and holding a language model's would cost memory.
 MOST_VALUES = 2**22
 MOST_LOG_PROBS = 64
+# Under `vmap` a tensor has no values of its own.
+_is_mapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 class Listener(Protocol):
-    def on_draw(self, draw: Draw) -> object: ...
+    """Its methods must not raise."""
+
+    def on_draw(self, draw: Draw) -> object:
+        """Alone among them, it is guarded by its caller."""
 
     def on_broadcast(self, shapes: events.Broadcast) -> object: ...
 
@@ -33,14 +38,33 @@ class Listener(Protocol):
     def after_backward(self) -> object: ...
 
 
+class _RawLogits:
+    """A distribution keeps only its normalised logits. Mostly one is alive at a time."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Callable[[], Any], Any] = (lambda: None), None
+        self._earlier: weakref.WeakKeyDictionary[Any, Tensor] = weakref.WeakKeyDictionary()
+
+    def keep(self, distribution: Categorical, logits: Any) -> None:
+        if isinstance(logits, Tensor) and logits.numel() <= MOST_VALUES:
+            owner, held = self._latest
+            if (earlier := owner()) is not None and isinstance(earlier, Hashable):
+                self._earlier[earlier] = held
+            kept = logits.detach() if logits.requires_grad else logits
+            self._latest = weakref.ref(distribution), kept
+
+    def of(self, distribution: Any) -> Tensor | None:
+        owner, held = self._latest
+        return held if owner() is distribution else self._earlier.get(distribution)
+
+
 _listener: Listener | None = None
-# A distribution keeps only its normalised logits.
-_raw_logits: "weakref.WeakKeyDictionary[Any, Tensor]" = weakref.WeakKeyDictionary()
+_raw_logits = _RawLogits()
 _log_probs: list[Node] = []
 
 
 def listen(listener: Listener | None) -> None:
-    """There is one listener at a time. Its methods must not raise."""
+    """There is one listener at a time."""
     global _listener
     _install()
     _listener = listener
@@ -55,39 +79,40 @@ def stop_listening(listener: Listener) -> None:
 @functools.cache
 def _install() -> None:
     for kind in (Categorical, Bernoulli, Normal, MultivariateNormal):
-        patch(kind, "__init__", _construct)
-        patch(kind, "log_prob", _log_prob)
+        replace(
+            kind, "__init__", functools.partial(_constructing, is_categorical=kind is Categorical)
+        )
+        replace(kind, "log_prob", _scoring)
     for kind in (Categorical, Bernoulli, Normal):
-        patch(kind, "sample", _sample)
+        replace(kind, "sample", _sampling)
     for kind in (Normal, MultivariateNormal):
-        patch(kind, "rsample", _sample)
+        replace(kind, "rsample", _sampling)
     patch(torch.autograd, "backward", _backward)
 
 
-def _construct(construct: Method, distribution: Any, /, *args: Any, **kwargs: Any) -> None:
-    if _listener is None or is_traced():
-        return construct(distribution, *args, **kwargs)  # type: ignore[no-any-return]
-    if isinstance(distribution, Categorical):
-        logits = args[1] if len(args) > 1 else kwargs.get("logits")
-        if isinstance(logits, Tensor) and logits.numel() <= MOST_VALUES:
-            _keep_logits(distribution, logits)
-    try:
-        construct(distribution, *args, **kwargs)
-    except ValueError:  # NaN is refused, and is what matters most
-        _tell(distribution, None)
-        raise
+def _constructing(construct: Method, is_categorical: bool) -> Method:
+    def init(distribution: Any, /, *args: Any, **kwargs: Any) -> None:
+        if _listener is None or is_traced():
+            return construct(distribution, *args, **kwargs)  # type: ignore[no-any-return]
+        if is_categorical:
+            _raw_logits.keep(distribution, args[1] if len(args) > 1 else kwargs.get("logits"))
+        try:
+            construct(distribution, *args, **kwargs)
+        except ValueError:  # NaN is refused, and is what matters most
+            _tell(distribution, None)
+            raise
+
+    return init
 
 
-@harmless
-def _keep_logits(distribution: Categorical, logits: Tensor) -> None:
-    _raw_logits[distribution] = logits.detach() if logits.requires_grad else logits
+def _sampling(draw: Method) -> Method:
+    def sample(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+        drawn = draw(distribution, *args, **kwargs)
+        if _listener is not None and not is_traced():
+            _tell(distribution, drawn)
+        return drawn
 
-
-def _sample(sample: Method, distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
-    drawn = sample(distribution, *args, **kwargs)
-    if _listener is not None and not is_traced():
-        _tell(distribution, drawn)
-    return drawn
+    return sample
 
 
 @harmless
@@ -100,26 +125,25 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
         if std is None and sample is not None:
             std = distribution.stddev
     else:
-        output = _raw_logits.get(distribution, held.get("logits"))
+        if (output := _raw_logits.of(distribution)) is None:
+            output = held.get("logits")
         if output is None and (probs := held.get("probs")) is not None:
             output = probs.detach().logit(1e-7) if kind == "binary" else probs.detach().log()
     is_complete = output is not None and (std is not None or kind != "gaussian")
-    if _listener and is_complete and 0 < output.numel() <= MOST_VALUES and _is_ordinary(output):
+    if _listener and is_complete and 0 < output.numel() <= MOST_VALUES and not _is_mapped(output):
         if torch.is_grad_enabled():
             output, std, sample = (x if x is None else x.detach() for x in (output, std, sample))
         _listener.on_draw(Draw(kind, output if output.ndim else output[None], std, sample))
 
 
-def _is_ordinary(tensor: Tensor) -> bool:
-    """Under `vmap` it has no values of its own."""
-    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+def _scoring(score: Method) -> Method:
+    def log_prob(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = score(distribution, *args, **kwargs)
+        if _listener is not None and result.requires_grad and args and not is_traced():
+            _note_log_prob(distribution, args[0], result)
+        return result
 
-
-def _log_prob(log_prob: Method, distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = log_prob(distribution, *args, **kwargs)
-    if _listener is not None and not is_traced() and result.requires_grad and args:
-        _note_log_prob(distribution, args[0], result)
-    return result
+    return log_prob
 
 
 @harmless

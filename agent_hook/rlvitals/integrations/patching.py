@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+Method = Callable[..., Any]
+
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
 
 # Whether the plain-loop integration must keep out, since something else watches this process.
@@ -30,18 +32,20 @@ def leave_to_plain_loop(package: str, release: str) -> None:
     )
 
 
-def wrapped(original: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        return ours(original, *args, **kwargs)
-
+def in_place_of(original: Method, ours: Method) -> Method:
     _hide_our_frames()
-    return patched
+    return functools.update_wrapper(ours, original)
 
 
-def patch(owner: object, name: str, ours: Callable[..., Any]) -> None:
+def replace(owner: object, name: str, make: Callable[[Method], Method]) -> None:
+    """`make` gets their function and returns ours. It saves what is hot a call of `patch`'s."""
+    original = getattr(owner, name)
+    setattr(owner, name, in_place_of(original, make(original)))
+
+
+def patch(owner: object, name: str, ours: Method) -> None:
     """`ours` is called with the function that it replaces, and then its arguments."""
-    setattr(owner, name, wrapped(getattr(owner, name), ours))
+    replace(owner, name, lambda original: lambda *args, **kwargs: ours(original, *args, **kwargs))
 
 
 @functools.cache

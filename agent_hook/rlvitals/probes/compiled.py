@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from rlvitals.probes.shadow import Direct, Method
+
 _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", lambda: False
 )
@@ -39,12 +41,12 @@ def entries(module: object) -> dict[str, str]:
 class Entry:
     """As a `Shadow`, for one compiled method."""
 
-    def __init__(self, module: nn.Module, method: str, ours: Callable[..., Any]) -> None:
+    def __init__(self, module: nn.Module, method: str, ours: Method | Direct) -> None:
         self._held, self._attribute = vars(module), entries(module)[method]
-        self._compiled = self._held[self._attribute]
-        self._ours = functools.update_wrapper(
-            functools.partial(ours, self._compiled), self._compiled
-        )
+        self._compiled = compiled = self._held[self._attribute]
+        if isinstance(ours, Direct):
+            ours = ours.make(lambda call, /, *args, **kwargs: call(*args, **kwargs))
+        self._ours = functools.update_wrapper(functools.partial(ours, compiled), compiled)
         self._held[self._attribute] = self._ours
 
     def remove(self) -> None:

@@ -1,8 +1,9 @@
 """A policy's outputs and probability ratios, for a trainer that shows only its distributions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ ROUNDING = 1e-4
 _KEEP_A_DIFFERENCE = ("Sum", "View", "Squeeze", "Unsqueeze", "Clamp", "ToCopy")
 
 
-class Draw(NamedTuple):
+@dataclass(slots=True)
+class Draw:
     """A distribution that was sampled from. Its tensors are detached."""
 
     kind: Literal["categorical", "binary", "gaussian"]

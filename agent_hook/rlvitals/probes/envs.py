@@ -65,16 +65,25 @@ class EnvProbe:
         self._echo.take(new, out)
 
         columns, begin = (changed, new.ended, new.truncated, fresh_start, new.rewards), 0
+        periods: dict[str, list[tuple[int, float]]] = {}
         while begin < len(changed):
             end = min(len(changed), begin + self._due - self._taken)
             self._period.append(tuple(column[begin:end] for column in columns))
             self._taken, begin = self._taken + end - begin, end
             if self._taken == self._due:
                 figures = self._figures(*map(np.concatenate, zip(*self._period, strict=True)))
-                out.add_columns([new.steps[end - 1]], {k: [v] for k, v in figures.items()})
+                for name, value in figures.items():
+                    periods.setdefault(name, []).append((int(new.steps[end - 1]), value))
                 grown = self._taken // PERIODS_BEFORE_GROWTH
                 self._due += min(LONGEST_PERIOD, max(SHORTEST_PERIOD, grown))
                 self._period = []
+        # In few blocks, for which the server pays more than for their points.
+        blocks: dict[tuple[int, ...], dict[str, tuple[float, ...]]] = {}
+        for name, points in periods.items():
+            steps, values = zip(*points, strict=True)
+            blocks.setdefault(steps, {})[name] = values
+        for steps, block in blocks.items():
+            out.add_columns(steps, block)
 
     def _changes(self, observations: list[Array]) -> Array:
         changed = np.zeros(observations[0].shape[:2], bool)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +13,13 @@ from torch.optim import Optimizer
 from rlvitals.guest import harmless
 from rlvitals.probes import clipping
 from rlvitals.probes.hub import Hub, take_all
-from rlvitals.probes.norms import (
-    Deferred,
-    DeviceMeter,
-    Measure,
-    WeightViews,
-    as_arrays,
-    measure_now,
-)
+from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, as_arrays, measure_now
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
+
+# On the CPU, an optimiser's weights are measured after each of so many first steps, and then at
+# each drain. A non-finite weight spoils the next gradient, at which they are measured at once.
+CLOSELY_WATCHED_STEPS = 32
 
 
 class _Gradients(NamedTuple):
@@ -29,15 +27,16 @@ class _Gradients(NamedTuple):
     owners: list[Tensor]  # the parameters that had a gradient
 
 
-class _GradientStep(NamedTuple):
+@dataclass(slots=True)
+class _GradientStep:
     step: int
     watched: "_Watched"
     gradients: _Gradients
-    weights: Measure | Deferred
     learning_rate: Any
     # Mixed precision sets these on a fused optimiser, which unscales and skips by itself.
     skipped: Any
     scale: Any
+    weights: Measure | Deferred | None = None
 
 
 class _Watched:
@@ -46,6 +45,8 @@ class _Watched:
         self.gradients: _Gradients | None = None
         self.clipped_from: int | None = None
         self.weights = Measure(0.0)
+        self.steps = 0
+        self.unmeasured: _GradientStep | None = None  # the latest, if it has no weights
         self.list_parameters()
 
     def list_parameters(self) -> None:
@@ -54,19 +55,8 @@ class _Watched:
             p for g in self.optimizer.param_groups for p in g["params"]
         ]
         self.ids = set(map(id, self.parameters))
-        self._addresses: list[int] = []
-        self._views: WeightViews | None = None
         self._clipped: list[int] = []
         self._clips_all = False
-
-    def weight_views(self) -> WeightViews | None:
-        """Made once, and again whenever a parameter has been given new memory."""
-        addresses = list(map(Tensor.data_ptr, self.parameters))
-        if addresses != self._addresses:
-            self._addresses = addresses
-            arrays = as_arrays([parameter.detach() for parameter in self.parameters])
-            self._views = WeightViews(arrays) if arrays else None
-        return self._views
 
     def is_all_of(self, clipped: list[Tensor], ids: list[int]) -> bool:
         """Whether the norm over `clipped` is this optimiser's. A target network adds nothing."""
@@ -143,12 +133,14 @@ class GradientProbe:
         if watched.clipped_from is None:
             watched.gradients = self._measure_gradients(watched)
         watched.clipped_from = None
-        if self.on_bad_gradient and watched.gradients:
-            measure = watched.gradients.measure
-            if isinstance(measure, Deferred):
-                with self._hub.lock:
-                    (measure,) = self._meter.settle([measure])
-            if measure.nonfinite:
+        measure = watched.gradients.measure if watched.gradients else None
+        if isinstance(measure, Deferred) and self.on_bad_gradient:
+            with self._hub.lock:
+                (measure,) = self._meter.settle([measure])
+        if isinstance(measure, Measure) and measure.nonfinite:
+            with self._hub.lock:
+                self._catch_up()
+            if self.on_bad_gradient:
                 self.on_bad_gradient(optimizer)
 
     @harmless
@@ -158,11 +150,23 @@ class GradientProbe:
         gradients = watched.gradients or self._measure_gradients(watched)
         if gradients:
             rate = min([group.get("lr", math.nan) for group in optimizer.param_groups])
-            weights = self._measure_weights(watched)
-            scaling = vars(optimizer).get("found_inf"), vars(optimizer).get("grad_scale")
-            step = self._hub.counter()
-            self._pending.append(_GradientStep(step, watched, gradients, weights, rate, *scaling))
+            held, step, measure = vars(optimizer), self._hub.counter(), gradients.measure
+            skipped, scale = held.get("found_inf"), held.get("grad_scale")
+            row = _GradientStep(step, watched, gradients, rate, skipped, scale)
+            watched.steps += 1
+            is_sound = isinstance(measure, Measure) and not measure.nonfinite
+            if is_sound and watched.steps > CLOSELY_WATCHED_STEPS:
+                watched.unmeasured = row
+            else:
+                watched.unmeasured, row.weights = None, self._measure_weights(watched)
+            self._pending.append(row)
         self._hub.drain_if_due()
+
+    def _catch_up(self) -> None:
+        for watched in list(self._watched.values()):
+            row, watched.unmeasured = watched.unmeasured, None
+            if row:
+                row.weights = self._measure_weights(watched)
 
     def _measure_gradients(self, watched: _Watched) -> _Gradients | None:
         if watched.groups != len(watched.optimizer.param_groups):
@@ -177,8 +181,8 @@ class GradientProbe:
         return _Gradients(measure_now(arrays) if arrays else self._defer(tensors), owners)
 
     def _measure_weights(self, watched: _Watched) -> Measure | Deferred:
-        views = watched.weight_views()
-        return views.measure() if views else self._defer(watched.parameters)
+        arrays = as_arrays([parameter.detach() for parameter in watched.parameters])
+        return measure_now(arrays) if arrays else self._defer(watched.parameters)
 
     def _defer(self, tensors: list[Tensor]) -> Deferred:
         with self._hub.lock:
@@ -189,23 +193,28 @@ class GradientProbe:
             step, watched, measure = self._bad_at_start.pop(0)
             self._describe(out, step, "weights", watched, watched.parameters[measure.first_bad])
             out.add_columns([step], {signals.NONFINITE_WEIGHTS: [measure.nonfinite]})
+        self._catch_up()
         rows = [row for row in take_all(self._pending) if not row.skipped]
         if not rows:
             return
         gradients = self._meter.settle([row.gradients.measure for row in rows])
-        weights = self._meter.settle([row.weights for row in rows])
-        everyone, weight_squares, bad_weights = list(self._watched.values()), [], []
-        for row, gradient, weight in zip(rows, gradients, weights, strict=True):
+        weights = iter(self._meter.settle([row.weights for row in rows if row.weights]))
+        # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
+        everyone, weight_norms, bad_weights = list(self._watched.values()), [], []
+        bad = sum(watched.weights.nonfinite for watched in everyone)
+        for row, gradient in zip(rows, gradients, strict=True):
             if gradient.nonfinite:
                 culprit = row.gradients.owners[gradient.first_bad]
                 self._describe(out, row.step, "gradient", row.watched, culprit)
-            if weight.nonfinite:
-                culprit = row.watched.parameters[weight.first_bad]
-                self._describe(out, row.step, "weights", row.watched, culprit)
-            # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
-            row.watched.weights = weight
-            weight_squares.append(sum([watched.weights.square for watched in everyone]))
-            bad_weights.append(sum([watched.weights.nonfinite for watched in everyone]))
+            if row.weights:
+                weight = row.watched.weights = next(weights)
+                if weight.nonfinite:
+                    culprit = row.watched.parameters[weight.first_bad]
+                    self._describe(out, row.step, "weights", row.watched, culprit)
+                bad = sum(watched.weights.nonfinite for watched in everyone)
+                square = sum(watched.weights.square for watched in everyone)
+                weight_norms.append((row.step, np.float32(math.sqrt(square))))
+            bad_weights.append(bad)
 
         steps = np.array([row.step for row in rows])
         scales = [1.0 if row.scale is None else float(row.scale) for row in rows]
@@ -223,9 +232,11 @@ class GradientProbe:
             {
                 signals.NONFINITE_GRAD: [gradient.nonfinite for gradient in gradients],
                 signals.NONFINITE_WEIGHTS: bad_weights,
-                signals.WEIGHT_NORM: np.sqrt(weight_squares).astype(np.float32),
             },
         )
+        if weight_norms:
+            measured, sizes = zip(*weight_norms, strict=True)
+            out.add_columns(measured, {signals.WEIGHT_NORM: sizes})
         updates, starts = np.unique(steps, return_index=True)
         rates = np.minimum.reduceat([float(row.learning_rate) for row in rows], starts)
         out.add_columns(updates, {signals.LEARNING_RATE: rates})

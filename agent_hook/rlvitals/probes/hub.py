@@ -15,9 +15,9 @@ from rlvitals.recording.buffer import Buffer
 
 T = TypeVar("T")
 
-# A drain's cost hardly depends on how much it holds. With the writing thread's turn, a killed
-# trainer loses at most a second. The first drains come twice as often, to show a run at once.
-DRAIN_SECONDS, EARLY_DRAINS = 0.6, 16
+# A drain's cost hardly depends on how much it holds. It goes to the spool at once, so a killed
+# trainer loses less than a second. The first drains come twice as often, to show a run soon.
+DRAIN_SECONDS, EARLY_DRAINS = 0.8, 2
 # After this long the trainer is stuck in one step, and the writing thread drains for it.
 OVERDUE_SECONDS = 0.15
 # What one probe holds before it reduces, on whichever device that is.
@@ -70,6 +70,7 @@ class Hub:
     def drain_if_due(self) -> None:
         if time.monotonic() >= self.due:
             self.drain()
+            self.buffer.hurry()
 
     def drain_if_overdue(self) -> None:
         if _may_use_mps():

@@ -2,7 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +39,12 @@ class _Step(NamedTuple):
     raw: tuple[Observation, Array] | None
     # The last observations of episodes that ended, by env. The next ones have replaced them.
     terminal: Mapping[int, Any] | None
-    # For each env whose episode ended, whether it was cut short and did not terminate.
-    truncated: Mapping[int, bool] | None = None
+
+    @classmethod
+    def of(
+        cls, step: int, seen: Any, reward: Array, action: Any, raw: Any, terminal: Any, *_: object
+    ) -> "_Step":
+        return cls(step, by_key(seen), reward, action, raw and (by_key(raw[0]), raw[1]), terminal)
 
 
 def by_key(observation: Any, copy: bool = False) -> Observation:
@@ -69,9 +75,11 @@ class InputProbe:
     ) -> None:
         self._hub, self._scales, self._action_bounds = hub, scales or {}, action_bounds
         self._envs = envs
-        self._pending: deque[_Step] = deque()
+        # The arguments of `add`, as bare tuples for speed.
+        self._pending: deque[tuple[Any, ...]] = deque()
+        self._keep: Callable[[Any], Any] = self._keep_first
         self._reduced = Buffer()
-        self._bytes_per_step = self._passed = 0
+        self._most_rows = self._passing_bytes = self._passed = 0
         self._raw_was_bad = {"observation": False, "reward": False}
 
     def add(
@@ -84,27 +92,34 @@ class InputProbe:
         terminal: Mapping[int, Any] | None = None,
         truncated: Mapping[int, bool] | None = None,
     ) -> None:
-        if not self._bytes_per_step:
-            self._bytes_per_step = sum(part.nbytes for part in by_key(observation).values())
+        """`truncated` says of each env whose episode ended whether it was cut short."""
         # An env may reuse its arrays, and a trainer may bootstrap the rewards in place.
-        copy = self._bytes_per_step <= COPIED_BYTES
-        originals = raw and (by_key(raw[0], copy), np.array(raw[1]))
-        seen = by_key(observation, copy)
-        row = _Step(step, seen, np.array(reward), action, originals, terminal, truncated)
-        self._pending.append(row)
-        if not copy or len(self._pending) * self._bytes_per_step >= HELD_BYTES:
+        seen = self._keep(observation)
+        originals = raw and (self._keep(raw[0]), np.array(raw[1]))
+        self._pending.append((step, seen, np.array(reward), action, originals, terminal, truncated))
+        if len(self._pending) >= self._most_rows:
             with self._hub.lock, np.errstate(all="ignore"):
                 self._reduce()
-            self._passed += 0 if copy else self._bytes_per_step
+            self._passed += self._passing_bytes
             if self._passed >= PASSING_BYTES:
                 self._hub.due = min(self._hub.due, time.monotonic())
+
+    def _keep_first(self, observation: Any) -> Any:
+        """Settles how all are kept."""
+        size = sum(part.nbytes for part in by_key(observation).values())
+        if size > COPIED_BYTES:
+            self._keep, self._passing_bytes = by_key, size
+        else:
+            self._keep = partial(by_key, copy=True) if isinstance(observation, dict) else np.array
+            self._most_rows = HELD_BYTES // max(1, size)
+        return self._keep(observation)
 
     @harmless
     def check_first(self, step: int, observation: Any, raw_observation: Any = None) -> None:
         """The observation from a reset, which no step reports."""
         nothing = np.zeros(0)
-        raw = None if raw_observation is None else (by_key(raw_observation), nothing)
-        first = _Step(step, by_key(observation), nothing, None, raw, None)
+        raw = None if raw_observation is None else (raw_observation, nothing)
+        first = _Step.of(step, observation, nothing, None, raw, None)
         with self._hub.lock:
             if count := self._count_bad("observation", first):
                 self._reduced.add_columns([step], {signals.NONFINITE_OBS: [count]})
@@ -115,59 +130,63 @@ class InputProbe:
         out.items.extend(take_all(self._reduced.items))
 
     def _reduce(self) -> None:
-        rows = take_all(self._pending)
-        if not rows:
+        if not (rows := take_all(self._pending)):
             return
-        steps = [row.step for row in rows]
-        columns, largest_feature = self._observation_extremes(rows)
-        rewards = _table([row.reward for row in rows])
+        steps, seen, given, taken, raws, terminals, truncations = zip(*rows, strict=True)
+        observations, rewards = _tables(seen), _table(given)
+        envs = len(next(iter(by_key(seen[0]).values())))
+        columns, largest_feature = self._observation_extremes(observations, envs)
         low, high = rewards.min(axis=1), rewards.max(axis=1)
         columns[signals.REWARD_MIN], columns[signals.REWARD_MAX] = low, high
         columns[signals.REWARD_ABS_MAX] = np.maximum(np.abs(low), np.abs(high))
         actions = None
         if self._action_bounds is not None:
             centre, half_range = self._action_bounds
-            actions = _table([row.action for row in rows]).reshape(len(rows), -1, len(centre))
+            actions = _table(taken).reshape(len(rows), -1, len(centre))
             columns[signals.ACTION_SCALE] = (np.abs(actions - centre) / half_range).max(axis=(1, 2))
 
         suspects = {
             "observation": ~np.isfinite(columns[signals.OBS_ABS_MAX]),
             "reward": ~np.isfinite(columns[signals.REWARD_ABS_MAX]),
         }
-        suspects["observation"][[i for i, row in enumerate(rows) if _ended_badly(row)]] = True
-        if raws := [row.raw for row in rows if row.raw]:
-            suspects["reward"] |= ~np.isfinite(_table([raw[1] for raw in raws])).all(axis=1)
-            for key, part in raws[0][0].items():
-                if part.dtype.kind == "f":
-                    table = _table([raw[0][key] for raw in raws])
+        endings = list(compress(range(len(rows)), terminals))
+        if not _are_finite([last for index in endings for last in terminals[index].values()]):
+            suspects["observation"][endings] = True
+        if raws[0]:
+            raw_observations, raw_rewards = zip(*raws, strict=True)
+            observations, rewards = _tables(raw_observations), _table(raw_rewards)
+            suspects["reward"] |= ~np.isfinite(rewards).all(axis=1)
+            for table in observations.values():
+                if table.dtype.kind == "f":
                     suspects["observation"] |= ~np.isfinite(table).all(axis=1)
         for what, name in _COUNTED_IN.items():
             columns[name] = np.zeros(len(rows))
             for index in suspects[what].nonzero()[0]:
-                columns[name][index] = self._count_bad(what, rows[index])
+                columns[name][index] = self._count_bad(what, _Step.of(*rows[index]))
         self._reduced.add_columns(steps[:1], {signals.OBS_LARGEST_FEATURE: [largest_feature]})
-        self._reduced.add_columns(steps, columns)
+        self._reduced.add_columns(counters := np.array(steps), columns)
         if self._envs:
-            self._envs.take(_transitions(rows, actions), self._reduced)
+            parts = [table.reshape(*rewards.shape, -1) for table in observations.values()]
+            ends = _ends(truncations, rewards.shape)
+            self._envs.take(Transitions(counters, parts, rewards, actions, *ends), self._reduced)
 
-    def _observation_extremes(self, rows: list[_Step]) -> tuple[dict[str, Array], int]:
+    def _observation_extremes(self, tables: Observation, envs: int) -> tuple[dict[str, Array], int]:
         """Also the flat index, over the keys in order of name, of the largest feature."""
         lows, highs, sizes, features, offset = [], [], [], [], 0
-        for key, first in sorted(rows[0].observation.items()):
-            table = _table([row.observation[key] for row in rows])
+        for key, table in tables.items():
             low, high = table.min(axis=1).astype(float), table.max(axis=1).astype(float)
             size = np.maximum(np.abs(low), np.abs(high)) * self._scales.get(key, 1.0)
-            width = first.size // len(first)
-            within = 0 if key in self._scales else int(np.abs(table[size.argmax()]).argmax())
+            width, largest = table.shape[1] // envs, size.argmax()
+            within = 0 if key in self._scales else int(np.abs(table[largest]).argmax())
             lows.append(low)
             highs.append(high)
             sizes.append(size)
-            features.append((size.max(), offset + within % width))
+            features.append((size[largest], offset + within % width))
             offset += width
         columns = {
-            signals.OBS_MIN: np.minimum.reduce(lows),
-            signals.OBS_MAX: np.maximum.reduce(highs),
-            signals.OBS_ABS_MAX: np.maximum.reduce(sizes),
+            signals.OBS_MIN: reduce(np.minimum, lows),
+            signals.OBS_MAX: reduce(np.maximum, highs),
+            signals.OBS_ABS_MAX: reduce(np.maximum, sizes),
         }
         return columns, max(features)[1]
 
@@ -197,34 +216,32 @@ class InputProbe:
         return count
 
 
-def _table(arrays: list[Any]) -> Array:
+def _table(arrays: Sequence[Any]) -> Array:
     """One row for each step."""
     whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
     return whole.reshape(len(arrays), -1)
 
 
-def _transitions(rows: list[_Step], actions: Array | None) -> Transitions:
-    own = [row.raw or (row.observation, row.reward) for row in rows]
-    rewards = _table([reward for _, reward in own])
-    observations = [
-        _table([observation[key] for observation, _ in own]).reshape(*rewards.shape, -1)
-        for key in sorted(own[0][0])
-    ]
-    ended, truncated = np.zeros((2, *rewards.shape), bool)
-    for index, row in enumerate(rows):
-        if row.truncated:
-            for env, was_cut in row.truncated.items():
-                ended[index, env], truncated[index, env] = True, was_cut
-    steps = np.array([row.step for row in rows])
-    return Transitions(steps, observations, rewards, actions, ended, truncated)
+def _tables(observations: Sequence[Any]) -> Observation:
+    """In order of name."""
+    if not isinstance(observations[0], dict):
+        return {"": _table(observations)}
+    return {key: _table([each[key] for each in observations]) for key in sorted(observations[0])}
 
 
-def _ended_badly(row: _Step) -> bool:
-    return row.terminal is not None and any(
-        part.dtype.kind == "f" and not np.isfinite(part).all()
-        for last in row.terminal.values()
-        for part in by_key(last).values()
-    )
+def _ends(truncations: Sequence[Any], shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """By step and env: where an episode ended, and where it was cut short."""
+    ended, truncated = np.zeros((2, *shape), bool)
+    for index in compress(range(len(truncations)), truncations):
+        for env, was_cut in truncations[index].items():
+            ended[index, env], truncated[index, env] = True, was_cut
+    return ended, truncated
+
+
+def _are_finite(observations: list[Any]) -> bool:
+    parts = (part for each in observations for part in by_key(each).values())
+    floats = [part for part in parts if part.dtype.kind == "f"]
+    return not floats or bool(np.isfinite(np.concatenate(floats, axis=None)).all())
 
 
 def _find_bad(parts: Observation) -> tuple[int, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Samples of what passes through a policy: its features, last hidden layer and mean actions."""
 
+import statistics
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,7 @@ class SampleProbe:
 
     FEWEST_ROWS, MOST_ROWS = 32, 64
     # It sits out one more drain after every so many samples, up to the most.
-    SAMPLES_PER_REST, MOST_RESTS = 4, 5
+    SAMPLES_PER_REST, MOST_RESTS = 8, 3
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -68,7 +69,7 @@ class SampleProbe:
 class FeatureProbe(SampleProbe):
     """Observations after whatever the policy itself does to prepare them."""
 
-    SAMPLES_PER_REST, MOST_RESTS = 1, 15
+    SAMPLES_PER_REST, MOST_RESTS = 2, 11
 
     def figures(self, sample: Array) -> dict[str, float]:
         return {
@@ -99,7 +100,7 @@ class SaturationProbe(SampleProbe):
     `bounds` are a box's centre and half its width, or None if tanh squashes actions into it.
     """
 
-    SAMPLES_PER_REST, MOST_RESTS = 8, 5
+    SAMPLES_PER_REST, MOST_RESTS = 24, 3
 
     def __init__(self, hub: Hub, bounds: tuple[Array, Array] | None) -> None:
         super().__init__(hub)
@@ -114,5 +115,6 @@ class SaturationProbe(SampleProbe):
         return {
             signals.ACTION_SATURATION: np.abs(sides).mean(),
             signals.ACTION_ONE_SIDED: np.abs(sides.mean(axis=0)).mean(),
-            signals.ACTION_DEPTH: np.median(np.abs(places)),
+            # `np.median` would import `numpy.ma`, which takes as long as many samples.
+            signals.ACTION_DEPTH: statistics.median(np.abs(places).ravel().tolist()),
         }

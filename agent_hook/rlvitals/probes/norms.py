@@ -9,7 +9,6 @@ from torch import Tensor
 
 # Enough for a few hundred steps of a small network between reductions.
 HELD_DEVICE_BYTES = 32 * 2**20
-JOINED_SIZE = 4096
 
 
 class Measure(NamedTuple):
@@ -37,31 +36,9 @@ def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
         return None
 
 
-def sum_of_squares(arrays: list[Any]) -> float:
-    return sum(map(float, map(np.vdot, arrays, arrays)))
-
-
-class WeightViews:
-    """Views of weights, kept from step to step. Joining the small ones saves a call for each."""
-
-    def __init__(self, arrays: list[Any]) -> None:
-        self._arrays = arrays
-        is_small = [
-            array.size <= JOINED_SIZE and array.dtype == np.float32 and array.flags.c_contiguous
-            for array in arrays
-        ]
-        self._small = [a.data for a, small in zip(arrays, is_small, strict=True) if small]
-        self._large = [a for a, small in zip(arrays, is_small, strict=True) if not small]
-
-    def measure(self) -> Measure:
-        joined = np.frombuffer(b"".join(self._small), np.float32)
-        square = sum_of_squares([joined, *self._large])
-        return Measure(square) if math.isfinite(square) else measure_now(self._arrays)
-
-
 def measure_now(arrays: list[Any]) -> Measure:
     """Only a sum that is not finite needs a closer look."""
-    if math.isfinite(square := sum_of_squares(arrays)):
+    if math.isfinite(square := sum(map(float, map(np.vdot, arrays, arrays)))):
         return Measure(square)
     with np.errstate(all="ignore"):
         counts = [array.size - np.count_nonzero(np.isfinite(array)) for array in arrays]

@@ -6,15 +6,23 @@ pickles are of the original class.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+Method = Callable[..., Any]
 
 _set_class = vars(object)["__class__"].__set__
+
+
+class Direct(NamedTuple):
+    """For what is called at every step. `make` gets the class's function and returns ours."""
+
+    make: Callable[[Method], Method]
 
 
 class Shadow:
     """Each of `methods` is called with the method that it replaces, and then its arguments."""
 
-    def __init__(self, target: object, **methods: Callable[..., Any]) -> None:
+    def __init__(self, target: object, **methods: Method | Direct) -> None:
         base: Any = type(target)
         original = target.__class__
         self._target: object = target
@@ -53,10 +61,12 @@ class Shadow:
             _set_class(target, type(target).__base__)
 
 
-def _overriding(old: Callable[..., Any], new: Callable[..., Any]) -> Callable[..., Any]:
-    def method(instance: object, /, *args: Any, **kwargs: Any) -> Any:
-        return new(old.__get__(instance), *args, **kwargs)
+def _indirect(old: Method, new: Method) -> Method:
+    return lambda instance, /, *args, **kwargs: new(old.__get__(instance), *args, **kwargs)
 
+
+def _overriding(old: Method, new: Method | Direct) -> Method:
+    method = new.make(old) if isinstance(new, Direct) else _indirect(old, new)
     method.__name__, method.__doc__ = old.__name__, old.__doc__
     method.__wrapped__ = old  # type: ignore[attr-defined]  # for `inspect.signature`
     return method

@@ -83,6 +83,7 @@ _ISSUED = _any_of(
     tk_[a-z0-9]{29}  eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
     """
 )
+_SHORTEST_ISSUED_WORD = 20
 # In each, the first group stays and the rest of the match goes.
 _SHAPES = [
     re.compile(pattern)
@@ -172,6 +173,8 @@ def _looks_random(value: str) -> bool:
 def _text(text: str, known: Sequence[str]) -> str:
     for secret in known:
         text = text.replace(secret, HIDDEN)
+    if len(text) < _SHORTEST_ISSUED_WORD and text.isidentifier():  # as most keys are
+        return text
     for shape in _SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
     return _without_labelled(text)

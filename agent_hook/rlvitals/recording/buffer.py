@@ -5,7 +5,7 @@ Appending to a deque is atomic, so the training thread never takes a lock.
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -108,6 +108,8 @@ class Buffer:
         self._follower = counter.Follower()
         self._clock_time = 0.0
         self.keeps_time = True
+        # Asks whoever takes from it to do so now.
+        self.hurry: Callable[[], object] = lambda: None
 
     def add_row(self, step: int, values: Mapping[str, Any]) -> None:
         numbers = tuple(values.values())

@@ -54,6 +54,7 @@ class Writer:
         self._token = destination.token or settings.token()
         autostart = destination.start_server and settings.autostart()
         self._courier = courier_for(self._url, self._token, autostart)
+        self.buffer.hurry = self._courier.wake_writer.set
         self._pid, self._translator = os.getpid(), Translator()
         self._header: dict[str, Any] = {}
         self._seq = 0

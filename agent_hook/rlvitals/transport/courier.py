@@ -71,7 +71,7 @@ class Courier:
         self._listening: dict[str, Source] = {}
         self._ended: deque[str] = deque()
         self._write_lock = threading.RLock()  # re-entrant: a signal handler may flush
-        self._wake_sender = threading.Event()
+        self.wake_writer, self._wake_sender = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._failures = self._busy_replies = 0
         self._heartbeat_took = 0.0
@@ -126,7 +126,8 @@ class Courier:
 
     def _keep_writing(self) -> None:
         while not self._closed:
-            time.sleep(WRITE_SECONDS)
+            self.wake_writer.wait(WRITE_SECONDS)
+            self.wake_writer.clear()
             self.write()
             self._spool.show_life()
             if self._stand_in:

@@ -5,9 +5,9 @@ process beside it, which gives the sign when the trainer cannot. It imports noth
 and until then little else.
 """
 
+import _thread  # `threading` would double the time that the process takes to start
 import os
 import sys
-import threading
 import time
 
 TYPE_CHECKING = False
@@ -69,7 +69,7 @@ def _stand_in(pid: int) -> None:
             ticked = time.monotonic()
         os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
+    _thread.start_new_thread(listen, ())
     while sys.platform == "win32" or os.getppid() == pid:
         silence = time.monotonic() - ticked
         if sys.platform == "win32" and silence > LONGEST_STAND_IN_SECONDS:
@@ -82,7 +82,7 @@ def _stand_in(pid: int) -> None:
 
 
 if __name__ == "__main__":
-    import signal
+    import _signal  # type: ignore[import-not-found]
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may go on
+    _signal.signal(_signal.SIGINT, _signal.SIG_IGN)  # Ctrl-C is for the trainer, which may go on
     _stand_in(int(sys.argv[1]))

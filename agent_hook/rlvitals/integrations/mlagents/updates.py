@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlvitals.integrations.patching import wrapped
+from rlvitals.integrations.patching import patch
 from rlvitals.integrations.watch import LOSSES, RATIOS, VALUES, Watch
 from rlvitals.probes.outputs import LogRatioProbe, ValueProbe
 from rlvitals.protocol import signals
@@ -115,5 +115,5 @@ def _hook_policy_loss() -> None:
         return loss(*args, **kwargs)
 
     utilities = sys.modules["mlagents.trainers.torch_entities.utils"].ModelUtils
-    loss = wrapped(utilities.trust_region_policy_loss, look_on)
-    utilities.trust_region_policy_loss = staticmethod(loss)
+    patch(utilities, "trust_region_policy_loss", look_on)
+    utilities.trust_region_policy_loss = staticmethod(utilities.trust_region_policy_loss)

@@ -1,14 +1,15 @@
 """All the probes of one `learn()` call, behind the few moments at which they need telling."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from rlvitals.guest import harmless, say_once
+from rlvitals.guest import harmless, report_fault, say_once
 from rlvitals.integrations.sb3 import description
 from rlvitals.integrations.sb3.dtypes import DtypeCheck
 from rlvitals.integrations.sb3.episodes import EpisodeProbe
@@ -21,8 +22,9 @@ from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.mismatch import OverwriteCheck
 from rlvitals.probes.movement import MovementProbe
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
-from rlvitals.probes.shadow import Shadow
+from rlvitals.probes.shadow import Direct, Method, Shadow
 from rlvitals.protocol import events, signals
+from rlvitals.recording import crashes
 from rlvitals.recording.attempt import Attempt
 from rlvitals.recording.buffer import Buffer
 from rlvitals.recording.memory import MemoryProbe
@@ -40,6 +42,7 @@ class Instruments:
         self._model, self._attempt, env = model, attempt, model.env
         self._normaliser = model.get_vec_normalize_env()
         self._noted = 0
+        self.actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self.hub = hub = Hub(attempt.buffer, lambda: model.num_timesteps)
 
         workers = description.worker_ids(env)
@@ -70,43 +73,58 @@ class Instruments:
             lambda: description.policy_weights(model),
             lambda: self.networks.optimizers().values(),
         )
-        self._env_shadow = Shadow(env, step=self._timed_step)
+        self._env_shadow = Shadow(env, step=Direct(self._timing))
         hub.probes += [self._overwrites, self._movement, self.pace, _SpeedAndReplay(hub, model)]
         # Inputs first: where a fault shows in several places at one step, they are its cause.
         hub.probes = [self._inputs, *hub.probes, self.episodes, self._dtypes, self._logs, self]
 
-    def _timed_step(self, step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        started = time.perf_counter()
-        result = step(*args, **kwargs)
-        self.pace.env += time.perf_counter() - started
-        return result
+    def _timing(self, step: Method) -> Method:
+        pace, clock = self.pace, time.perf_counter
 
-    @harmless
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            started = clock()
+            result = step(*args, **kwargs)
+            pace.env += clock() - started
+            return result
+
+        return timed
+
     def after_env_step(self, step_locals: dict[str, Any]) -> None:
         """With the local variables of `collect_rollouts`."""
         if "new_obs" not in step_locals:
             return
-        step, observation = self._model.num_timesteps, step_locals["new_obs"]
-        rewards, normaliser = step_locals["rewards"], self._normaliser
-        raw = normaliser and (normaliser.old_obs, normaliser.old_reward)
-        if self.episodes.counting:
-            self.episodes.count(raw[1] if raw else rewards)
-        terminal = truncated = None
-        if len(ended := np.asarray(step_locals["dones"]).nonzero()[0]):
-            terminal, truncated = {}, {}
-            for env in ended.tolist():
-                info = step_locals["infos"][env]
-                self.episodes.finish(step, env, info)
-                truncated[env] = bool(info.get("TimeLimit.truncated"))
-                if (last := info.get("terminal_observation")) is not None:
-                    terminal[env] = last
-        actions = step_locals["actions"]
-        self._inputs.add(step, observation, rewards, actions, raw, terminal, truncated)
-        if self._overwrites.left > 0:
-            self._overwrites.check(self._model._last_obs, observation)
-        if self._dtypes.left > 0:
-            self._dtypes.check(observation)
-        self.hub.drain_if_due()
+        try:  # not `harmless`, whose own call costs as much as all this
+            step, observation = self._model.num_timesteps, step_locals["new_obs"]
+            rewards, actions = step_locals["rewards"], step_locals["actions"]
+            self.actions.append((step, actions))
+            normaliser = self._normaliser
+            raw = normaliser and (normaliser.old_obs, normaliser.old_reward)
+            if self.episodes.counting:
+                self.episodes.count(raw[1] if raw else rewards)
+            terminal = truncated = None
+            if any(dones := np.asarray(step_locals["dones"]).tolist()):
+                terminal, truncated = self._end_episodes(step, dones, step_locals["infos"])
+            self._inputs.add(step, observation, rewards, actions, raw, terminal, truncated)
+            if self._overwrites.left > 0:
+                self._overwrites.check(self._model._last_obs, observation)
+            if self._dtypes.left > 0:
+                self._dtypes.check(observation)
+            self.hub.drain_if_due()
+        except Exception as error:
+            report_fault("the env's tap", error)
+
+    def _end_episodes(
+        self, step: int, dones: list[Any], infos: Any
+    ) -> tuple[dict[int, Any], dict[int, bool]]:
+        """By env, the last observation and whether the episode was cut short."""
+        terminal, truncated = {}, {}
+        for env in compress(range(len(dones)), dones):
+            info = infos[env]
+            self.episodes.finish(step, env, info)
+            truncated[env] = bool(info.get("TimeLimit.truncated"))
+            if (last := info.get("terminal_observation")) is not None:
+                terminal[env] = last
+        return terminal, truncated
 
     @harmless
     def between_cycles(self) -> None:

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import traceback
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
@@ -70,7 +69,6 @@ class Monitor:
         self.frame, self._thread = learn_frame(), threading.get_ident()
         self._stopped_by_callback = self._ends_later = False
         self._first_step = model.num_timesteps
-        self._actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self._state_due = time.monotonic() + STATE_SECONDS
         self._shadows: list[Shadow] = []
 
@@ -81,7 +79,7 @@ class Monitor:
         self.instruments = Instruments(model, attempt, learn_locals, options.mirror, was_reset)
         attempt.on_end.append(self._before_end)
         networks = self.instruments.networks
-        self._recorder = Recorder(model, attempt, self.instruments, state.digest(self._opening))
+        self._recorder = Recorder(model, attempt, self.instruments, self._opening)
         self.instruments.hub.on_nonfinite.append(self._recorder.on_nonfinite)
         self.brake = Brake(model) if options.stop_on_critical else None
         if self.brake:
@@ -186,7 +184,7 @@ class Monitor:
     @harmless
     def _describe_crash(self, error: BaseException) -> events.Crash:
         self.instruments.hub.drain()  # a non-finite value that came first gets the recording
-        crash = failure.describe(self.model, error, self._actions)
+        crash = failure.describe(self.model, error, self.instruments.actions)
         crash.recording = self._recorder.on_crash(error, crash.phase) or {}
         took_steps = self.model.num_timesteps > self._first_step
         crash.recovering = self._options.on_crash(self.model, error, took_steps)
@@ -194,7 +192,6 @@ class Monitor:
 
     def after_env_step(self, step_locals: dict[str, Any]) -> None:
         self.instruments.after_env_step(step_locals)
-        self._actions.append((self.model.num_timesteps, step_locals.get("actions")))
         if self.brake:
             self.brake.check_step(step_locals)
 
@@ -282,7 +279,8 @@ class _FirstInLine:
     """Stands in for the user's callbacks, so the probes see each step before any of them does."""
 
     def __init__(self, callback: Any, monitor: Monitor) -> None:
-        self._callback, self._monitor = callback, monitor
+        self._callback = callback
+        self._after_env_step = (monitor if monitor.brake else monitor.instruments).after_env_step
         self._networks, self._pace = monitor.instruments.networks, monitor.instruments.pace
         self._locals: dict[str, Any] = {}
 
@@ -298,7 +296,7 @@ class _FirstInLine:
         self._callback.update_locals(locals_)
 
     def on_step(self) -> Any:
-        self._monitor.after_env_step(self._locals)
+        self._after_env_step(self._locals)
         started = time.perf_counter()
         carry_on = self._callback.on_step()
         self._pace.callbacks += time.perf_counter() - started

@@ -1,6 +1,6 @@
 """Attach the probes to a policy's networks, optimisers and buffers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlvitals.guest import harmless
+from rlvitals.guest import harmless, report_fault
 from rlvitals.integrations.sb3 import description
 from rlvitals.integrations.sb3.placing import Placer
 from rlvitals.probes.compiled import eager
@@ -17,9 +17,8 @@ from rlvitals.probes.hub import HELD_BYTES, Hub
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe, SaturationProbe
 from rlvitals.probes.mismatch import FirstRatioProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe, LogRatioProbe, ValueProbe
-from rlvitals.probes.shadow import Shadow
+from rlvitals.probes.shadow import Direct, Method, Shadow
 
-Method = Callable[..., Any]
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
@@ -32,6 +31,7 @@ class NetworkTaps:
     def __init__(self, model: Any, hub: Hub) -> None:
         self.acting = False  # the next call of the policy chooses the rollout's action
         self.training = False  # inside `train()`
+        self._samples_layers = False  # the algorithm itself is calling the actor
         self.last_batch: Any = None  # the minibatch that is being learnt from
         self.unmeasured: list[str] = []
         self.gradients = GradientProbe(hub)
@@ -40,6 +40,7 @@ class NetworkTaps:
         self._saturation: SaturationProbe | None = None
         self._placer = Placer(model)
         self._eager_shadows: list[Shadow] = []
+        self._samples_in_updates = True
         hub.probes += [self._features, self.hidden, self.gradients]
 
     @harmless
@@ -52,12 +53,12 @@ class NetworkTaps:
 
     @harmless
     def begin_update(self) -> None:
-        self.training = True
+        self.training, self._samples_layers = True, self._samples_in_updates
         self._eager_shadows = self._placer.begin_eager()
 
     @harmless
     def end_update(self) -> None:
-        self.training = False
+        self.training = self._samples_layers = False
         seen = getattr(self.last_batch, "observations", None)
         parts = seen.values() if isinstance(seen, dict) else [seen]
         if sum(getattr(part, "nbytes", 0) for part in parts) > HELD_BYTES:
@@ -70,7 +71,7 @@ class NetworkTaps:
         self.gradients.remove()
         self._placer.remove()
 
-    def _tap(self, target: object, measured: str, **methods: Method) -> None:
+    def _tap(self, target: object, measured: str, **methods: Method | Direct) -> None:
         if not self._placer.place(target, **methods):
             self._cannot_measure(f"{measured} within compiled code")
 
@@ -101,22 +102,25 @@ class NetworkTaps:
         if not usable:
             self.unmeasured.append("gradients and weights")
 
-    def _watch_layers(self, is_ours: Callable[[], bool]) -> None:
-        """`is_ours` says whether the algorithm itself is calling the actor."""
+    def _watch_layers(self) -> None:
         model, actor = self._model, description.actor(self._model.policy)
-
-        def extract(forward: Method, /, *args: Any, **kwargs: Any) -> Any:
-            features = forward(*args, **kwargs)
-            if self._features.wanted > 0 and is_ours() and isinstance(features, Tensor):
-                self._features.add(features)
-            return features
-
         if isinstance(extractor := getattr(actor, "features_extractor", None), nn.Module):
-            self._tap(extractor, "features", forward=extract)
+            self._tap(extractor, "features", forward=Direct(self._extracting))
         if bounds := description.action_bounds(model.action_space):
             is_squashed = getattr(model.policy, "squash_output", False)
             self._saturation = SaturationProbe(self._hub, None if is_squashed else bounds)
             self._hub.probes.append(self._saturation)
+
+    def _extracting(self, forward: Method) -> Method:
+        probe = self._features
+
+        def extract(*args: Any, **kwargs: Any) -> Any:
+            features = forward(*args, **kwargs)
+            if probe.wanted > 0 and self._samples_layers and isinstance(features, Tensor):
+                probe.add(features)
+            return features
+
+        return extract
 
     def _sample_last_layer(self, activations: Any, output: Any) -> None:
         if self.hidden.wanted > 0 and isinstance(activations, Tensor):
@@ -142,32 +146,33 @@ class OnPolicyTaps(NetworkTaps):
         self._outputs = _output_probe(model.action_space, hub, _is_maskable(policy))
         self._gaussian = isinstance(self._outputs, GaussianProbe)
         hub.probes[:0] = [self._outputs, self._values, self._first_ratio, self._ratios]
-        self._is_compiled = self._placer.is_compiled(policy)
-        self._tap(policy, "outputs", forward=self._act, evaluate_actions=self._evaluate)
+        self._is_compiled = self._samples_in_updates = self._placer.is_compiled(policy)
+        self._tap(policy, "outputs", forward=Direct(self._acting), evaluate_actions=self._evaluate)
         self._placer.place(model.rollout_buffer, get=self._minibatches)
         if isinstance(head := getattr(policy, "action_net", None), nn.Module):
-            self._tap(head, "hidden layers", forward=self._head)
+            self._tap(head, "hidden layers", forward=Direct(self._heading))
         if hasattr(model, "sub_sampling_factor"):  # TRPO, which never calls `evaluate_actions`
             self._tap(policy, "outputs", get_distribution=self._distribute)
-        self._watch_layers(self._samples_layers)
+        self._watch_layers()
 
-    def _samples_layers(self) -> bool:
-        return self.training if self._is_compiled else self._listening
+    def _acting(self, forward: Method) -> Method:
+        def act(*args: Any, **kwargs: Any) -> Any:
+            if not self.acting:
+                return forward(*args, **kwargs)
+            self.acting, self._listening, result = False, True, None
+            self._samples_layers = not self._is_compiled
+            try:
+                result = forward(*args, **kwargs)
+                return result
+            except Exception:
+                if self._is_compiled:
+                    self._act_eagerly(args[1:], kwargs)
+                raise
+            finally:  # NaN logits raise, and are the ones that matter most
+                self._listening = self._samples_layers = False
+                self._record_action(result, kwargs.get("action_masks"))
 
-    def _act(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
-        if not self.acting:
-            return forward(*args, **kwargs)
-        self.acting, self._listening, result = False, True, None
-        try:
-            result = forward(*args, **kwargs)
-            return result
-        except Exception:
-            if self._is_compiled:
-                self._act_eagerly(args, kwargs)
-            raise
-        finally:  # NaN logits raise, and are the ones that matter most
-            self._listening = False
-            self._record_action(result, kwargs.get("action_masks"))
+        return act
 
     @harmless
     def _act_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -179,42 +184,51 @@ class OnPolicyTaps(NetworkTaps):
         for shadow in shadows:
             shadow.remove()
 
-    def _head(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
-        output = forward(*args, **kwargs)
-        if self._listening:
-            self._logits = output
-        if self._samples_layers():
-            self._sample_last_layer(args[0] if args else None, output)
-        if isinstance(output, Tensor) and output.dtype in _HALF_PRECISION:
-            self._first_ratio.dtypes.add(output.dtype)
-        return output
+    def _heading(self, forward: Method) -> Method:
+        def head(*args: Any, **kwargs: Any) -> Any:
+            output = forward(*args, **kwargs)
+            if self._listening:
+                self._logits = output
+            is_sampled = self._samples_layers and (self.hidden.wanted > 0 or self._saturation)
+            if is_sampled:
+                self._sample_last_layer(args[1] if args[1:] else None, output)
+            is_noted = is_sampled or self._first_ratio.wanted
+            if is_noted and getattr(output, "dtype", None) in _HALF_PRECISION:
+                self._first_ratio.dtypes.add(output.dtype)
+            return output
 
-    @harmless
+        return head
+
     def _record_action(self, result: Any, mask: Any) -> None:
         model, output, self._logits = self._model, self._logits, None
-        step = model.num_timesteps + model.n_envs
-        if self._is_compiled and result is not None:
-            output = _parameters(model.policy.action_dist)
-        if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Tensor):
-            self._values.add(step, result[1])
-        if not isinstance(output, Tensor) or output.ndim != 2:
-            if result is not None:
-                self._cannot_measure("logits or σ")
-        elif not self._gaussian:
-            self._outputs.add(step, output, mask)
-        elif result is None:
-            self._record_failed_gaussian(step, output)
-        elif isinstance(normal := _distribution(model.policy), torch.distributions.Normal):
-            self._outputs.add(step, output, normal.scale)
-        else:
-            self._cannot_measure("σ")
+        try:  # not `harmless`, whose own call costs as much as all this
+            step = model.num_timesteps + model.n_envs
+            if self._is_compiled and result is not None:
+                output = _parameters(model.policy.action_dist)
+            if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Tensor):
+                self._values.add(step, result[1])
+            if not isinstance(output, Tensor) or output.ndim != 2:
+                if result is not None:
+                    self._cannot_measure("logits or σ")
+            elif self._gaussian:
+                self._record_gaussian(step, output, was_refused=result is None)
+            else:
+                self._outputs.add(step, output, mask)
+        except Exception as error:
+            report_fault("the policy's tap", error)
 
-    def _record_failed_gaussian(self, step: int, means: Tensor) -> None:
-        """The distribution refused its parameters, so it holds none to read."""
-        log_std = getattr(self._model.policy, "log_std", None)
+    def _record_gaussian(self, step: int, means: Tensor, was_refused: bool) -> None:
+        """A distribution that refused its parameters holds none to read."""
+        policy = self._model.policy
+        if not was_refused:
+            if isinstance(normal := _distribution(policy), torch.distributions.Normal):
+                return self._outputs.add(step, means, normal.scale)
+            return self._cannot_measure("σ")
+        log_std = getattr(policy, "log_std", None)
         if isinstance(log_std, Tensor) and log_std.shape[-1] == means.shape[-1]:
             stds = log_std.detach().reshape(-1, means.shape[-1]).exp().mean(0)
             self._outputs.add(step, means, stds.expand_as(means))
+        return None
 
     def _minibatches(self, get: Method, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         for batch in get(*args, **kwargs):
@@ -276,7 +290,7 @@ class OffPolicyTaps(NetworkTaps):
         head = getattr(actor, "mu", critic)
         if layers := [module for module in head.modules() if isinstance(module, nn.Linear)]:
             self._tap(layers[-1], "hidden layers", forward=self._last_layer)
-        self._watch_layers(lambda: self.training)
+        self._watch_layers()
         return None
 
     def _sample(self, sample: Method, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,21 +1,18 @@
 """Put each tap where it makes no compiled network compile again."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
 from rlvitals.probes import compiled
-from rlvitals.probes.shadow import Shadow
-
-Method = Callable[..., Any]
+from rlvitals.probes.shadow import Direct, Method, Shadow
 
 
 class Placer:
     def __init__(self, model: Any) -> None:
         self._placed: list[Shadow | compiled.Entry] = []
-        self._for_updates: list[tuple[nn.Module, dict[str, Method]]] = []
+        self._for_updates: list[tuple[nn.Module, dict[str, Method | Direct]]] = []
         # The modules that compiled code runs, when it acts and when it learns.
         self._acting: set[nn.Module] = set()
         self._learning: set[nn.Module] = set()
@@ -32,7 +29,7 @@ class Placer:
     def is_compiled(self, module: object) -> bool:
         return isinstance(module, nn.Module) and module in self._acting | self._learning
 
-    def place(self, target: Any, **methods: Method) -> bool:
+    def place(self, target: Any, **methods: Method | Direct) -> bool:
         """False if one of `methods` is out of reach. In compiled code, they see only updates."""
         for owner in (target, compiled.eager(target)):
             for name in methods.keys() & compiled.entries(owner).keys():

@@ -35,7 +35,9 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Recorder:
-    def __init__(self, model: Any, attempt: Attempt, instruments: Instruments, digest: str) -> None:
+    def __init__(
+        self, model: Any, attempt: Attempt, instruments: Instruments, opening: events.Snapshot
+    ) -> None:
         self._model, self._attempt, self._networks = model, attempt, instruments.networks
         self._hub, self._returns = instruments.hub, instruments.episodes.returns
         self._thread = threading.get_ident()
@@ -51,21 +53,21 @@ class Recorder:
         # The newest weights that have played a rollout in this attempt.
         self._played: good_state.GoodState | None = None
         if self._keeps:
-            self._keeper.begin(model, digest)
+            self._keeper.begin(model, state.digest(opening))
         if size <= limits.checkpoint_bytes():
-            self._open_shelf()
+            self._open_shelf(is_untrained=bool(opening.weights and opening.weights.fresh))
         elif self._room and size < math.inf:
             needed = math.ceil(size * limits.snapshot_bytes() / limits.checkpoint_bytes() / 2**20)
             attempt.note(f"No checkpoints are kept: they need RLVITALS_SNAPSHOTS_MB={2 * needed}.")
 
     @harmless
-    def _open_shelf(self) -> None:
+    def _open_shelf(self, is_untrained: bool) -> None:
         model, keeper = self._model, self._keeper
         if keeper.shelf is None or keeper.shelf.identity.run_key != self._attempt.identity.run_key:
             keeper.shelf = Shelf(self._attempt, model.n_envs)
         self._shelf = keeper.shelf
         self._shelf.begin(self._attempt, model.num_timesteps)
-        if not self._shelf.kept:
+        if not (self._shelf.kept or is_untrained):
             if not self._is_current(keeper.state):
                 keeper.renew(model)
             self._shelve(None if keeper.spoilt else keeper.state)

@@ -6,10 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import MethodType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from rlvitals.integrations.patching import wrapped
+from rlvitals.integrations.patching import in_place_of
 from rlvitals.integrations.torch_loop.places import Place, place_of
 
 Method = Callable[..., Any]
@@ -24,7 +25,8 @@ BASES = {
 }
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     env: Any
     place: Place
     args: tuple[Any, ...]
@@ -62,9 +64,9 @@ def listen(listener: Listener | None) -> None:
 
 
 def _hook(kind: type) -> None:
-    for name, hook in (("step", _step), ("reset", _reset)):
+    for name in ("step", "reset"):
         if inspect.isfunction(method := inspect.getattr_static(kind, name, None)):
-            setattr(kind, name, _Hooked(method, hook))
+            setattr(kind, name, _Hooked(method, is_step=name == "step"))
     subclass: type
     for subclass in type.__subclasses__(kind):
         _hook(subclass)
@@ -83,9 +85,9 @@ def _hook_new_subclasses(base: Any) -> None:
 class _Hooked:
     """A class of the script's is pickled whole, and must take only its own method along."""
 
-    def __init__(self, original: Method, hook: Method) -> None:
+    def __init__(self, original: Method, is_step: bool) -> None:
         self._original = original
-        self._function = wrapped(original, hook)
+        self._function = _watching(original, is_step)
 
     def __get__(self, env: Any, _: type | None = None) -> Method:
         if env is None:
@@ -97,28 +99,21 @@ class _Hooked:
         return operator.getitem, ([self._original], 0)
 
 
-def _step(step: Method, env: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _outermost(step, env, args, kwargs, _listener.on_step if _listener else None)
+def _watching(method: Method, is_step: bool) -> Method:
+    def watched(env: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (listener := _listener) is None or _thread.is_in_env:
+            return method(env, *args, **kwargs)
+        call = Call(env, place_of(sys._getframe(1)), args, kwargs, time.perf_counter())
+        _thread.is_in_env = True
+        try:
+            result = method(env, *args, **kwargs)
+        except Exception as error:
+            listener.on_env_error(call, error)
+            raise
+        finally:
+            _thread.is_in_env = False
+        if listener is _listener:
+            (listener.on_step if is_step else listener.on_reset)(call, result)
+        return result
 
-
-def _reset(reset: Method, env: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _outermost(reset, env, args, kwargs, _listener.on_reset if _listener else None)
-
-
-def _outermost(
-    method: Method, env: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tell: Method | None
-) -> Any:
-    if tell is None or _thread.is_in_env:
-        return method(env, *args, **kwargs)
-    call = Call(env, place_of(sys._getframe(3)), args, kwargs, time.perf_counter())
-    _thread.is_in_env = True
-    try:
-        result = method(env, *args, **kwargs)
-    except Exception as error:
-        if _listener:
-            _listener.on_env_error(call, error)
-        raise
-    finally:
-        _thread.is_in_env = False
-    tell(call, result)
-    return result
+    return in_place_of(method, watched)

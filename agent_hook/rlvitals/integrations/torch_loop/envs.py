@@ -68,8 +68,8 @@ class EnvTaps:
         return held[1] if held and held[0]() is env else None
 
     def tally(self, env: Any) -> Tally:
-        if tally := self.known(env):
-            return tally
+        if (held := self._tallies.get(id(env))) and held[0]() is env:
+            return held[1]
         self._is_regular &= not self._tallies
         self._tallies = {key: held for key, held in self._tallies.items() if held[0]() is not None}
         tally = Tally(env, self.count, self._episodes)
@@ -88,8 +88,11 @@ class EnvTaps:
             action = np.array(on_host(step.action), float).reshape(envs, -1)
             if drawn is not None:
                 action = self.mapping.raw(action, drawn.reshape(envs, -1))
-        inputs = self._inputs_for(step.observation)
-        inputs.add(at, step.observation, step.rewards, action, None, step.replaced or None, began)
+        inputs, plain = self._inputs, step.observation.get("")
+        if plain is None or not inputs or self._shapes != ([("", plain.shape)], self._is_regular):
+            inputs = self._inputs_for(step.observation)
+        seen = plain if plain is not None and len(step.observation) == 1 else step.observation
+        inputs.add(at, seen, step.rewards, action, None, step.replaced or None, began)
 
     def reset(self, at: int, tally: Tally, envs: Sequence[int] | None, first: Observation) -> None:
         tally.reset(at, envs)

@@ -84,7 +84,7 @@ class Loop:
             training = self._end_for_newcomers()
         if training is None:
             self._step_candidate(call, result, draws)
-        elif training.owns(call):
+        elif call.place in training.places or training.owns(call):
             self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
             training.step(call, result, draws)
         else:
@@ -162,9 +162,8 @@ class Loop:
     def _live(references: "list[weakref.ref[Optimizer]]") -> "list[Optimizer]":
         return [each for reference in references if (each := reference()) is not None]
 
-    @harmless
     def on_draw(self, draw: "Draw") -> None:
-        if training := self._active():
+        if training := self._training or self._active():
             training.note_draw(draw)
         if draw.sample is not None:
             self._draws.append(draw)

@@ -170,7 +170,8 @@ class Networks:
         if self._calls:
             self._take(step, take_all(self._calls), q_values)
         if self.hidden.wanted <= 0:
-            self.stop_looking()
+            if self._hook:
+                self.stop_looking()
         elif self._hook is None and not (self._is_compiled or _has_compiled()):
             self._hook = nn.modules.module.register_module_forward_hook(self._on_call)
 

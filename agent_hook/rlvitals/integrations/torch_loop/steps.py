@@ -1,7 +1,8 @@
 """What an env returned, in one form for every API: single or vectorised, old or new."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ class Unreadable(Exception):
     """Its text says what it is about the env that cannot be measured."""
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     """Each array has the envs on its first axis."""
 
     # Which of a vectorised env's envs took it. None is all.
@@ -54,12 +56,8 @@ def layers(env: Any) -> list[Any]:
         found.append(inner)
 
 
-def read_step(call: Call, result: Any, is_batch: bool) -> Step:
-    return (is_batch and _read_uneventful(call, result)) or _read_any(call, result, is_batch)
-
-
-def _read_uneventful(call: Call, result: Any) -> Step | None:
-    """The short way, for plain arrays from all the envs, with no episode at its end."""
+def read_uneventful(call: Call, result: Any) -> Step | None:
+    """The short way, for plain arrays from all of several envs, with no episode at its end."""
     if type(result) is not tuple or len(result) not in (4, 5) or len(call.args) != 1 or call.kwargs:
         return None
     observation, rewards, *endings, info = result
@@ -75,7 +73,7 @@ def _read_uneventful(call: Call, result: Any) -> Step | None:
     return Step(None, {"": observation}, rewards, call.args[0], {}, {}, {})
 
 
-def _read_any(call: Call, result: Any, is_batch: bool) -> Step:
+def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
         raise Unreadable("its step returns neither 4 values nor 5")
     rewards = _array(result[1])

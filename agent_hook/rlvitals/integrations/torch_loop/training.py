@@ -116,20 +116,21 @@ class Training:
             self._note(f"The env is not measured, since {why}.")
 
     def step(self, call: Call, result: Any, draws: "list[Draw]") -> None:
-        now, taps = time.perf_counter(), self._taps(call.env)
+        now, taps = time.perf_counter(), self._envs or self._taps(call.env)
         if self._is_updating:
             self._end_update()
         self._pace.env += now - call.started
         self._stepped_at, self.has_waited = now, False
         tally = taps.tally(call.env)
         try:
-            step = steps.read_step(call, result, bool(tally.width))
+            step = tally.width and steps.read_uneventful(call, result)
+            step = step or steps.read_step(call, result, bool(tally.width))
         except steps.Unreadable as why:
             self._note(f"The env's steps are counted but not measured, since {why}.")
             step = None
         self.width = (tally.width or 1) if step is None else len(step.rewards)
         self.counter += self.width
-        drawn, action = None, steps.action_of(call)
+        drawn, action = None, step.action if step else steps.action_of(call)
         self._actions.append((self.counter, action))
         if networks := self.networks or self._networks():
             if draws:

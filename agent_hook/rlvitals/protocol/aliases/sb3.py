@@ -12,6 +12,13 @@ from rlvitals.protocol.facts import Facts, Setting
 
 SOURCE = "sb3"
 LIBRARIES = ("stable_baselines3", "sb3_contrib")
+# What it logs beside our declared signals, and no rule reads.
+UNREAD_TAGS = frozenset(
+    [f"time/{tag}" for tag in ("fps", "iterations", "episodes", "time_elapsed", "total_timesteps")]
+    + [f"train/{tag}" for tag in ("n_updates", "clip_range", "policy_gradient_loss")]
+    + [f"train/{tag}" for tag in ("policy_loss", "actor_loss", "ent_coef_loss")]
+    + ["rollout/exploration_rate", "rollout/success_rate"]
+)
 
 
 @dataclass
