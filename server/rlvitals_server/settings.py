@@ -19,6 +19,8 @@ def _words(value: Any) -> Any:
 
 Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
 
+_HOST_NAME = socket.gethostname()
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="RLVITALS_", env_ignore_empty=True)
@@ -73,7 +75,7 @@ class Settings(BaseSettings):
     @property
     def server_name(self) -> str:
         """Tells this process from others on its database, and is the same after a restart."""
-        return f"{socket.gethostname()}:{self.port}{f'/{self._worker}' if self._worker else ''}"
+        return f"{_HOST_NAME}:{self.port}{f'/{self._worker}' if self._worker else ''}"
 
     def is_this_server(self, name: str) -> bool:
         """Whether it is the `server_name` of any of its workers."""

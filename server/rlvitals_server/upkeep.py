@@ -67,7 +67,7 @@ class Upkeep:
                 self._mark_lost(run_id, now)
         self._compact(uncompacted[:10])
         self._apply_retention(now)
-        self._space.round(idle=newest < now - IDLE_SECONDS)
+        self._space.round(newest < now - IDLE_SECONDS, crowded=bool(self._services.crowd.pace))
         self._last_round = self._services.clock()
 
     def _judge(self, behind: list[tuple[int, str, int]], now: float) -> None:

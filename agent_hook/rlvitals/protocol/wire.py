@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, fields, is_dataclass
 from itertools import accumulate
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,7 @@ _TEXT = {str}
 
 Steps = NDArray[np.int64]
 Values = NDArray[np.float64]
+Bytes = TypeVar("Bytes", bytes, memoryview)
 
 
 class WireError(ValueError):
@@ -104,29 +105,46 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def narrowed(columns: list[Values]) -> list[NDArray[Any]]:
     """Each as float32 if that changes none of its values."""
-    if not columns:
-        return []
+    found = list(columns)
+    places = [place for place, values in enumerate(columns) if values.dtype != _NARROW]
+    if not (others := [columns[place] for place in places]):
+        return found
     # All together, since a batch has many short columns and a call costs more than its work.
-    wide, ends = np.concatenate(columns, dtype=_WIDE), [0, *accumulate(map(len, columns))]
+    wide, ends = np.concatenate(others, dtype=_WIDE), [0, *accumulate(map(len, others))]
     with np.errstate(all="ignore"):
         narrow = wide.astype(_NARROW)
         changed = ((narrow != wide) & (wide == wide)).nonzero()[0].searchsorted(ends).tolist()
-    return [
-        (narrow if changed[index] == changed[index + 1] else wide)[ends[index] : ends[index + 1]]
-        for index in range(len(columns))
-    ]
+    for index, place in enumerate(places):
+        whole = narrow if changed[index] == changed[index + 1] else wide
+        found[place] = whole[ends[index] : ends[index + 1]]
+    return found
+
+
+def side_by_side(blocks: list[Block]) -> list[Block]:
+    """Join those that have the same steps, as far as each series keeps its order."""
+    joined: list[Block] = []
+    with_steps: dict[bytes, int] = {}
+    last_in: dict[str, int] = {}
+    for block in blocks:
+        place = with_steps.get(steps := block.steps.tobytes(), -1)
+        if place <= max([last_in.get(name, -1) for name in block.columns], default=-1):
+            place = with_steps[steps] = len(joined)
+            joined.append(Block(block.steps, {}))
+        joined[place].columns.update(block.columns)
+        last_in.update(dict.fromkeys(block.columns, place))
+    return joined
 
 
 def pack(batch: Batch) -> bytes:
     """The payload of a record."""
-    layout, parts = [], []
+    layout, parts = [], list[Any]()
     columns = iter(narrowed([values for b in batch.blocks for values in b.columns.values()]))
     for block in batch.blocks:
-        parts.append(block.steps.astype(_STEP, copy=False).tobytes())
+        parts.append(np.ascontiguousarray(block.steps, _STEP))
         types = ""
         for _, column in zip(block.columns, columns, strict=False):
             types += "f" if column.itemsize == 4 else "d"
-            parts.append(column.tobytes())
+            parts.append(np.ascontiguousarray(column))
         layout.append({"rows": len(block.steps), "names": list(block.columns), "types": types})
     header = json.dumps(
         {**batch.header, "blocks": layout}, allow_nan=False, separators=(",", ":")
@@ -140,16 +158,16 @@ def encode(batch: Batch) -> bytes:
     return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
 
 
-def unpack(payload: bytes, only: str | None = None, widen: bool = True) -> Batch:
+def unpack(payload: Bytes, only: str | None = None, widen: bool = True) -> Batch:
     """Read a payload; with `only`, just the column of that name.
 
     Unless `widen`, what was packed as float32 stays so.
     """
-    if len(payload) < _PREFIX.size or not payload.startswith(_MAGIC):
+    if len(payload) < _PREFIX.size or payload[: len(_MAGIC)] != _MAGIC:
         raise WireError("the record does not start with RLV1")
     offset = _PREFIX.size + _PREFIX.unpack_from(payload)[1]
     try:
-        header = json.loads(payload[_PREFIX.size : offset])
+        header = json.loads(bytes(payload[_PREFIX.size : offset]))
     except (ValueError, RecursionError) as error:
         raise WireError(f"header: not JSON, or nested too deeply ({error})") from None
     if not isinstance(header, dict) or not isinstance(header.get("blocks"), list):
@@ -204,7 +222,7 @@ def _checked_layout(layout: Any, index: int) -> tuple[int, list[str], str]:
     return rows, names, types
 
 
-def split(data: bytes) -> Iterator[bytes]:
+def split(data: Bytes) -> Iterator[Bytes]:
     """The records in `data`. Raises `WireError` on reaching one that is torn or damaged."""
     offset = 0
     while offset < len(data):
@@ -237,9 +255,9 @@ def salvage(data: bytes) -> tuple[list[bytes], int]:
     return records, len(data) - sum(map(len, records))
 
 
-def decode(record: bytes) -> Batch:
+def decode(record: Bytes, widen: bool = True) -> Batch:
     """Read a record that `split` gave."""
-    return unpack(record[_FRAME.size :])
+    return unpack(memoryview(record)[_FRAME.size :], widen=widen)
 
 
 def split_columns(blocks: list[Block], names: Set[str]) -> tuple[list[Block], list[Block]]:

@@ -127,7 +127,7 @@ class Writer:
     def _record(self, contents: Contents) -> bytes:
         header = {**self._header, "seq": self._seq, "time": time.time(), "events": contents.events}
         self._seq += 1
-        return wire.encode(wire.Batch(header, contents.blocks))
+        return wire.encode(wire.Batch(header, wire.side_by_side(contents.blocks)))
 
     def heartbeat(self) -> bytes | None:
         if not self._seq:  # the first batch, which describes the attempt, goes first

@@ -32,7 +32,7 @@ def summarise(points: Points, starts: Starts) -> Buckets:
     if not len(starts):
         return buckets
     values = lows = highs = points.values
-    counts = finite_counts = np.diff(starts, append=points.size)
+    counts = finite_counts = np.concatenate([starts[1:], [points.size]]) - starts
     finite = np.isfinite(values)
     if not finite.all():
         finite_counts = np.add.reduceat(finite, starts, dtype=np.int64)
@@ -47,7 +47,9 @@ def summarise(points: Points, starts: Starts) -> Buckets:
     buckets["min"] = np.minimum.reduceat(lows, starts)
     buckets["max"] = np.maximum.reduceat(highs, starts)
     with np.errstate(all="ignore"):
-        means = np.add.reduceat(values, starts) / np.maximum(finite_counts, 1)
+        means = np.add.reduceat(values.astype(float, copy=False), starts) / np.maximum(
+            finite_counts, 1
+        )
         if not np.isfinite(means).all():
             shares = values / np.repeat(np.maximum(finite_counts, 1), counts)
             means = np.add.reduceat(shares, starts)

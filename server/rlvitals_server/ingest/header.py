@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import to_json
 
 from rlvitals.protocol import wire
 from rlvitals.protocol.events import KINDS
@@ -65,9 +66,10 @@ class CheckedBatch:
 
 
 def parse(body: bytes) -> list[CheckedBatch]:
-    """Check a whole request before any of it is stored."""
+    """Check a whole request before any of it is stored. What was sent as float32 stays so."""
     try:
-        batches = [_checked(wire.decode(record)) for record in wire.split(body)]
+        records = wire.split(memoryview(body))
+        batches = [_checked(wire.decode(record, widen=False)) for record in records]
     except wire.WireError as error:
         raise UserError(f"body: {error}") from None
     if not batches:
@@ -76,10 +78,11 @@ def parse(body: bytes) -> list[CheckedBatch]:
 
 
 def _checked(batch: wire.Batch) -> CheckedBatch:
-    if _too_deep(batch.header, wire.MAX_NESTING):
+    is_plain = _is_plain(batch.header)
+    if not is_plain and _too_deep(batch.header, wire.MAX_NESTING):
         raise UserError(f"header: nested more than {wire.MAX_NESTING} deep")
     try:
-        header = Header.model_validate(storable_json(batch.header))
+        header = Header.model_validate(batch.header if is_plain else storable_json(batch.header))
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
@@ -91,6 +94,16 @@ def _checked(batch: wire.Batch) -> CheckedBatch:
         for index, block in enumerate(batch.blocks):
             _check_block(block, f"blocks.{index}")
     return CheckedBatch(header, batch.blocks)
+
+
+def _is_plain(header: dict[str, Any]) -> bool:
+    """Whether it is shallow and can be stored as it is, which is quicker told than by a walk."""
+    try:
+        text = to_json(header, inf_nan_mode="constants")
+    except ValueError:
+        return False
+    is_shallow = text.count(b"{") + text.count(b"[") <= wire.MAX_NESTING
+    return is_shallow and not (b"\\u0000" in text or b"NaN" in text or b"Infinity" in text)
 
 
 def _are_plainly_sound(blocks: list[wire.Block]) -> bool:

@@ -211,7 +211,8 @@ class Intake:
         for index, block in enumerate(blocks):
             block.steps = steps[starts[index] : starts[index + 1]]
             if self._skew and signals.WALL_TIME in block.columns:
-                block.columns[signals.WALL_TIME] = block.columns[signals.WALL_TIME] + self._skew
+                times = block.columns[signals.WALL_TIME]
+                block.columns[signals.WALL_TIME] = np.add(times, self._skew, dtype=float)
         if (last := max(newest)) > reached:
             index = newest.index(last)
             earlier = blocks[index].steps[: blocks[index].steps.searchsorted(last)]

@@ -23,7 +23,7 @@ MOST_BYTES = 64 * 2**20
 FULL_SECONDS = 4.0
 # Well within the 15 s after which a trainer sends its request again.
 LONGEST_WAIT_SECONDS = 9.0
-LOOK_SECONDS = 0.25
+LOOK_SECONDS = 1.0
 # A trainer that is keeping up sends little, and its alerts should not wait behind backlogs. So a
 # request lets others pass for a time that grows with its size.
 SMALL_BYTES = 32 * 2**10
@@ -129,10 +129,12 @@ class IngestQueue:
                     time.sleep(max(0, self._gathered_at + GATHERING_SECONDS - time.monotonic()))
                 if group := self._take(joining=True, most=MOST_JOINED):
                     self._gathered_at = time.monotonic()
-                    self._store_together(group)
-                    return
+            if group:
+                self._store_together(group)
+                return
 
     def _store_together(self, group: list[_Request]) -> None:
+        self._services.crowd.note_wait(self._services.clock() - min(each.arrived for each in group))
         try:
             receipts = pipeline.ingest_together(self._services, [each.sent for each in group])
         except Exception as error:  # alone, it will befall only the request that caused it

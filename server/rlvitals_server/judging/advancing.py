@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 
 from rlvitals.protocol import events
+from rlvitals.protocol.surprises import Surprises
 from rlvitals_server.analysis.rules.config import RuleBook
 from rlvitals_server.delivery import finishing, outbox
 from rlvitals_server.judging.docket import Docket, Ruling
@@ -16,10 +17,13 @@ from rlvitals_server.store.record import Cursor, Growth, RecordReader, Slice
 from rlvitals_server.store.series.reading import by_name
 from rlvitals_server.store.tables import Attempt, Run
 
-# The longest that a busy server puts off storing a judgement which found nothing.
+# The longest that a busy server puts off judging what holds no surprise, or storing a judgement
+# which found nothing.
 PUT_OFF_SECONDS = 4.0
+# The same for one that can hardly store all that comes, and with it the next surprise.
+PRESSED_SECONDS = 20.0
 # A judge that is further behind reads the points from the database.
-MOST_HELD_POINTS = 200_000
+MOST_HELD_POINTS = 500_000
 
 
 def advance(services: Services, run_id: int, book: RuleBook) -> Run | None:
@@ -41,19 +45,29 @@ class Judge:
         self._judged = self._announced = 0
         self._held: dict[int, tuple[Growth, int]] = {}  # with its number of points
         self._unstored_since: float | None = None
+        self._surprises, self.is_surprised = Surprises(), False
         self.used_at = time.monotonic()
 
     def hear(self, appended: int, growth: Growth | None) -> None:
         """The only method that another thread may call."""
-        if growth:
-            points = sum(block.points for block in growth.blocks)
+        if growth and (points := sum(block.points for block in growth.blocks)) <= MOST_HELD_POINTS:
             if points + sum(size for _, size in [*self._held.values()]) <= MOST_HELD_POINTS:
                 self._held[appended] = growth, points
+            self.is_surprised |= self._surprises.are_in(growth.blocks)
         self._announced = max(self._announced, appended)
+        self.used_at = time.monotonic()
+        self._unstored_since = self._unstored_since or self.used_at
+
+    def may_rest(self, is_pressed: bool) -> bool:
+        """Whether all that is new is more of the same points, and has not waited long."""
+        docket, patience = self._docket, PRESSED_SECONDS if is_pressed else PUT_OFF_SECONDS
+        if self.is_surprised or not (docket and self._is_within(patience)):
+            return False
+        return self._judged >= self._announced or bool(self._held_since(docket, self._announced))
 
     def advance(self, book: RuleBook, may_put_off: bool = False) -> Run | None:
         """As the function. Also returns None where it has put off storing."""
-        self.used_at, announced = time.monotonic(), self._announced
+        self.used_at, self.is_surprised, announced = time.monotonic(), False, self._announced
         if self._docket and self._docket.book is not book:
             self._docket = None
         try:
@@ -77,22 +91,28 @@ class Judge:
                     del self._held[number]
 
     def _can_wait(self, announced: int) -> bool:
-        if not (self._docket and self._unstored_since and self._judged >= announced):
-            return False
-        return self.used_at - self._unstored_since < PUT_OFF_SECONDS
+        return bool(self._docket) and self._judged >= announced and self._is_within(PUT_OFF_SECONDS)
 
-    def _held_slice(self, docket: Docket, announced: int) -> Slice | None:
+    def _is_within(self, seconds: float) -> bool:
+        since = self._unstored_since
+        return since is not None and time.monotonic() - since < seconds
+
+    def _held_since(self, docket: Docket, announced: int) -> list[Growth]:
         """All from the docket's cursor on, if ingest has handed over all of that."""
         numbers = range(self._judged + 1, announced + 1)
         if not numbers or not all(number in self._held for number in numbers):
-            return None
+            return []
         growths, here = [self._held[number][0] for number in numbers], docket.cursor
-        last, after = growths[-1], growths[-1].after
-        place = last.rearrangements, after.attempt, after.events
-        if place != (self._version[1], here.attempt, here.events):
+        last = growths[-1]
+        place = last.rearrangements, last.after.attempt, last.after.events
+        return growths if place == (self._version[1], here.attempt, here.events) else []
+
+    def _held_slice(self, docket: Docket, announced: int) -> Slice | None:
+        if not (growths := self._held_since(docket, announced)):
             return None
-        series = by_name(block for growth in growths for block in growth.blocks)
-        return Slice(last.attempt, series, [], max(after.step, here.step), None, after)
+        series, last = by_name(block for growth in growths for block in growth.blocks), growths[-1]
+        step = max(last.after.step, docket.cursor.step)
+        return Slice(last.attempt, series, [], step, None, last.after)
 
     def _read_on(self, book: RuleBook) -> Run | None:
         until: Cursor | None = None

@@ -35,23 +35,28 @@ def request(
 ) -> Future[Future[Any] | None]:
     """Judge all that the run has now. The result is the replay that this needs, if any.
 
-    With `may_put_off`, alerts are stored at once, and the rules' state within a few seconds.
+    With `may_put_off`, alerts are stored at once, and the rules' state within a few seconds. So
+    long may points wait that hold no surprise, if there is no time for them.
     """
+    judge, lane = _judge_of(services, run_id), services.live_lane
 
     def work() -> Future[Any] | None:
+        is_pressed = services.crowd.is_pressing
+        if may_put_off and (is_pressed or not lane.has_time) and judge.may_rest(is_pressed):
+            return None
         book = services.rules.current()
-        run = _judge_of(services, run_id).advance(book, may_put_off)
+        run = judge.advance(book, may_put_off)
         if run and _needs_replay(services, run, book):
             return request_replay(services, run_id)
         return None
 
     key = run_id, may_put_off
-    return services.live_lane.submit(key, lambda: _guarded(services, run_id, work))
+    return lane.submit(key, lambda: _guarded(services, run_id, work), judge.is_surprised)
 
 
 def _judge_of(services: Services, run_id: int) -> Judge:
-    judge: Judge = services.judges.setdefault(run_id, Judge(services, run_id))
-    return judge
+    judges: dict[int, Judge] = services.judges
+    return judges.get(run_id) or judges.setdefault(run_id, Judge(services, run_id))
 
 
 def dismiss_idle_judges(services: Services) -> None:

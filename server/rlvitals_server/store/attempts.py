@@ -25,6 +25,15 @@ _IF_FREE = (
     .where(Attempt.number == Run.attempt_count - 1)
     .with_for_update(skip_locked=True)
 )
+_NEWEST_WITH_KEY = (
+    select(Run.id, Run.is_renamed)
+    .join(Attempt)
+    .where(Attempt.run_key == bindparam("key"))
+    .order_by(Attempt.started.desc(), Run.id.desc())
+    .limit(1)
+)
+_ORPHANS = select(Orphan).where(Orphan.run_key == bindparam("key")).order_by(Orphan.deleted.desc())
+_NAMED = select(Run.id).where(Run.project == bindparam("project"), Run.name == bindparam("name"))
 
 
 def lock_current(session: Session, attempt_ids: Sequence[str]) -> dict[str, tuple[Run, Attempt]]:
@@ -51,14 +60,12 @@ def lock_project(session: Session, project: str) -> None:
 
 
 def run_with_key(session: Session, run_key: str, even_if_renamed: bool) -> int | None:
-    alike = select(Run.id, Run.is_renamed).join(Attempt).where(Attempt.run_key == run_key)
-    newest = session.execute(alike.order_by(Attempt.started.desc(), Run.id.desc()).limit(1)).first()
+    newest = session.execute(_NEWEST_WITH_KEY, {"key": run_key}).first()
     return newest.id if newest and (even_if_renamed or not newest.is_renamed) else None
 
 
 def take_orphan(session: Session, run_key: str) -> Orphan | None:
-    newest = select(Orphan).where(Orphan.run_key == run_key).order_by(Orphan.deleted.desc())
-    orphans = session.scalars(newest).all()
+    orphans = session.scalars(_ORPHANS, {"key": run_key}).all()
     for orphan in orphans:
         session.delete(orphan)
     return orphans[0] if orphans else None
@@ -69,7 +76,7 @@ def group_of(session: Session, project: str, name: str) -> str | None:
 
 
 def run_named(session: Session, project: str, name: str) -> int | None:
-    return session.scalar(select(Run.id).where(Run.project == project, Run.name == name))
+    return session.scalar(_NAMED, {"project": project, "name": name})
 
 
 def writer_of(session: Session, attempt: Attempt, writer_id: str) -> Writer:
@@ -87,12 +94,10 @@ def event_kinds(session: Session, attempt: Attempt) -> set[str]:
 def new_run(session: Session, project: str, name: str, started: float) -> Run:
     """Under a suffixed name if `name` is taken."""
     lock_project(session, project)
-    stem = name[: wire.MAX_NAME_LENGTH - 8]
-    alike = select(Run.name).where(
-        Run.project == project, Run.name.startswith(stem, autoescape=True)
-    )
-    taken = set(session.scalars(alike))
-    if name in taken:
+    if run_named(session, project, name) is not None:
+        stem = name[: wire.MAX_NAME_LENGTH - 8]
+        alike = Run.project == project, Run.name.startswith(stem, autoescape=True)
+        taken = set(session.scalars(select(Run.name).where(*alike)))
         name = next(f"{stem}-{n}" for n in count(2) if f"{stem}-{n}" not in taken)
     run = Run(project=project, name=name, started=started, last_seen=started, cursor=vars(Cursor()))
     session.add(run)

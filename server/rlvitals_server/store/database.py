@@ -274,7 +274,9 @@ def _sqlite_engine(url: URL, wal: bool, writes: bool) -> Engine:
         driver.execute("PRAGMA foreign_keys=ON")
         # Some builds overwrite every freed page, which writes each live batch twice.
         driver.execute("PRAGMA secure_delete=FAST")
-        driver.execute("PRAGMA journal_size_limit=4194304")
+        # A log that is often emptied and cut back costs a busy server a quarter of its storing.
+        driver.execute("PRAGMA wal_autocheckpoint=4000")
+        driver.execute(f"PRAGMA journal_size_limit={24 * 2**20}")
         driver.execute(f"PRAGMA synchronous={'NORMAL' if wal else 'FULL'}")
 
     @event.listens_for(engine, "begin")

@@ -4,73 +4,99 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, exists, func, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    ScalarResult,
+    Select,
+    bindparam,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    update,
+)
 from sqlalchemy.orm import Session, aliased
 
 from rlvitals_server.analysis.rules.base import RANK
 from rlvitals_server.store.delivery_tables import FIRED, RESOLVED, Delivery, Notice, Webhook
 from rlvitals_server.store.tables import Alert
 
+# Built once, since that takes ten times as long as running them.
+_TO_WEBHOOK = Delivery.webhook_id == bindparam("webhook")
+_PENDING = (_TO_WEBHOOK, Delivery.state == "pending")
+_OF_RUN = (*_PENDING, Delivery.run_id == bindparam("run"))
+_AS_GRAVE = Notice.rank >= bindparam("rank")
+
+
+@cache
+def _told() -> dict[str, Select[Any]]:
+    """Over a run's alerts that the webhook has heard of, or is about to.
+
+    In a sweep, another run's message may have carried them.
+    """
+    told = select(Delivery).select_from(Notice).join(Delivery).join(Alert)
+    told = told.where(Alert.run_id == bindparam("run"), _TO_WEBHOOK, Delivery.type == FIRED)
+    told = told.where(or_(Delivery.state == "pending", Delivery.state == "delivered"))
+    is_it, is_symptom = Alert.id == bindparam("alert"), Alert.symptom_of == bindparam("alert")
+    fault = told.where(is_it | is_symptom, Alert.resolved.is_(None), _AS_GRAVE, ~Delivery.stale)
+    alike = told.where(~is_it, Alert.rule == bindparam("rule"), Alert.cause == bindparam("cause"))
+    alike = alike.where(Delivery.due > bindparam("since"), Alert.resolved.is_not(None), _AS_GRAVE)
+    return {
+        "messages": told.where(is_it),
+        "fault": fault.with_only_columns(Alert.id).limit(1),
+        "repeats": alike.with_only_columns(func.count()),
+        "last attempt": told.with_only_columns(func.max(Delivery.attempted)),
+    }
+
+
+_STILL_OPEN = (
+    select(Delivery)
+    .where(*_OF_RUN, Delivery.type == bindparam("kind"), Delivery.body.is_(None))
+    .with_for_update()
+)
+_BACKING_OFF = (Delivery.attempts > 0, Delivery.due > bindparam("by"))
+_RETRY_RUN = update(Delivery).where(*_OF_RUN, *_BACKING_OFF).values(due=bindparam("by"))
+_WAITING = select(Delivery.id).where(*_PENDING, *_BACKING_OFF).with_for_update(skip_locked=True)
+_RETRY_ALL = update(Delivery).where(Delivery.id.in_(_WAITING)).values(due=bindparam("by"))
+
 
 class Messages:
     """Those to one webhook about one run."""
 
     def __init__(self, session: Session, webhook_id: int, run_id: int) -> None:
-        self._session = session
-        self._ours = (Delivery.run_id == run_id, Delivery.webhook_id == webhook_id)
-        # In a sweep, another run's message may have carried them.
-        self._our_alerts = (Alert.run_id == run_id, Delivery.webhook_id == webhook_id)
+        self._session, self._ours = session, {"webhook": webhook_id, "run": run_id}
 
-    def _told(self, *columns: Any) -> Select[Any]:
-        """Over the alerts that the webhook has heard of, or is about to."""
-        query: Select[Any] = select(*columns).select_from(Notice).join(Delivery).join(Alert)
-        return query.where(
-            *self._our_alerts, Delivery.type == FIRED, Delivery.state.in_(("pending", "delivered"))
-        )
+    def _ask(self, query: str, **values: object) -> ScalarResult[Any]:
+        return self._session.scalars(_told()[query], self._ours | values)
 
     def telling_of(self, alert: Alert) -> Sequence[Delivery]:
-        return self._session.scalars(self._told(Delivery).where(Alert.id == alert.id)).all()
+        return self._ask("messages", alert=alert.id).all()
 
     def told_its_fault(self, alert: Alert) -> bool:
         """Whether the alert's fault is already known to be open, and at least this grave."""
         first_cause = alert.symptom_of or alert.id
-        known = self._told(Alert.id).where(
-            or_(Alert.id == first_cause, Alert.symptom_of == first_cause),
-            Alert.resolved.is_(None),
-            Notice.rank >= RANK[alert.severity],
-            ~Delivery.stale,
-        )
-        return self._session.scalar(known.limit(1)) is not None
+        return bool(self._ask("fault", alert=first_cause, rank=RANK[alert.severity]).all())
 
     def repeats(self, alert: Alert, since: float) -> int:
         """How many like it, and at least as grave, were told of and have resolved."""
-        alike = self._told(func.count()).where(
-            Delivery.due > since,
-            Alert.id != alert.id,
-            Alert.rule == alert.rule,
-            Alert.cause == alert.cause,
-            Alert.resolved.is_not(None),
-            Notice.rank >= RANK[alert.severity],
-        )
-        return self._session.scalar(alike) or 0
+        alike = {"rule": alert.rule, "cause": alert.cause, "rank": RANK[alert.severity]}
+        return int(self._ask("repeats", alert=alert.id, since=since, **alike).one())
 
     def last_attempt(self) -> float | None:
-        last: float | None = self._session.scalar(self._told(func.max(Delivery.attempted)))
+        last: float | None = self._ask("last attempt").one()
         return last
 
     def lock_open(self, kind: str) -> Delivery | None:
         """The one of this type that more alerts can still join."""
-        still_open = select(Delivery).where(
-            *self._ours, Delivery.state == "pending", Delivery.type == kind, Delivery.body.is_(None)
-        )
-        return self._session.scalar(still_open.with_for_update())
+        return self._session.scalar(_STILL_OPEN, self._ours | {"kind": kind})
 
     def retry_by(self, due: float) -> None:
-        backing_off = (Delivery.state == "pending", Delivery.attempts > 0, Delivery.due > due)
-        self._session.execute(update(Delivery).where(*self._ours, *backing_off).values(due=due))
+        self._session.flush()
+        self._session.connection().execute(_RETRY_RUN, self._ours | {"by": due})
 
 
-@cache  # building these takes ten times as long as running them
+@cache
 def _readiness() -> ColumnElement[bool]:
     """Due, with no retry ahead of it on its run, nor the news of what it resolves."""
     other = aliased(Delivery)
@@ -121,11 +147,8 @@ def lock_next(session: Session, webhook_id: int, now: float) -> Delivery | None:
 
 def retry_now(session: Session, webhook_id: int, now: float) -> None:
     """The receiver is back, so what was backing off need not wait."""
-    waiting = select(Delivery.id).where(
-        Delivery.webhook_id == webhook_id, Delivery.state == "pending", Delivery.attempts > 0
-    )
-    waiting = waiting.where(Delivery.due > now).with_for_update(skip_locked=True)
-    session.execute(update(Delivery).where(Delivery.id.in_(waiting)).values(due=now))
+    session.flush()
+    session.connection().execute(_RETRY_ALL, {"webhook": webhook_id, "by": now})
 
 
 def fail_pending(session: Session, webhook_id: int, error: str) -> None:

@@ -18,11 +18,11 @@ class SpaceKeeper:
         self._free: deque[int] = deque([0], WATCHED_ROUNDS)
         self._was_idle = False
 
-    def round(self, idle: bool) -> None:
-        """`idle` says that no trainer is sending."""
+    def round(self, idle: bool, crowded: bool = False) -> None:
+        """`idle` says that no trainer is sending. If `crowded`, all free pages are soon needed."""
         free, deadline = self._database.free_pages(), time.monotonic() + ROUND_SECONDS
         self._free.append(free)
-        spare = free if idle else min(self._free)
+        spare = free if idle else 0 if crowded else min(self._free)
         while spare >= (1 if idle else STEP_PAGES // 4) and time.monotonic() < deadline:
             self._database.shrink(min(spare, STEP_PAGES))
             spare -= STEP_PAGES

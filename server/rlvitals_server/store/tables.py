@@ -68,7 +68,7 @@ class RedactedText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and str(redacted(value))
+        return value and str((_redacted_text_lately if len(value) < 5000 else redacted)(value))
 
     process_result_value = process_bind_param
 
@@ -88,7 +88,8 @@ def _redacted_json(text: str) -> str:
     return json.dumps(redacted(json.loads(text)))
 
 
-# Each request of a trainer reads its configuration.
+# Each request of a trainer reads its configuration and its alerts.
+_redacted_text_lately = functools.lru_cache(2048)(redacted)
 _redacted_lately = functools.lru_cache(512)(_redacted_json)
 
 

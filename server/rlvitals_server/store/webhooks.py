@@ -2,11 +2,24 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import bindparam, func, or_, select
 from sqlalchemy.orm import Session
 
 from rlvitals_server.store.delivery_tables import Delivery, Notice, Webhook
 from rlvitals_server.store.tables import Alert
+
+# Built once, for each alert needs them. The weakest lock only keeps a webhook from being deleted.
+_LISTENING = (
+    select(Webhook)
+    .where(Webhook.disabled_reason.is_(None))
+    .where(or_(Webhook.project.is_(None), Webhook.project == bindparam("project")))
+    .with_for_update(read=True, key_share=True)
+)
+_ONE = select(Webhook).where(Webhook.id == bindparam("webhook"))
+# Not a full lock, which would hold up whoever is adding a delivery.
+_LOCKED = _ONE.with_for_update(key_share=True).execution_options(populate_existing=True)
+_IF_FREE = _ONE.where(Webhook.busy_until <= bindparam("now"))
+_IF_FREE = _IF_FREE.with_for_update(key_share=True, skip_locked=True)
 
 
 def all_webhooks(session: Session) -> Sequence[Webhook]:
@@ -14,22 +27,15 @@ def all_webhooks(session: Session) -> Sequence[Webhook]:
 
 
 def listening_to(session: Session, project: str) -> Sequence[Webhook]:
-    listening = select(Webhook).where(
-        Webhook.disabled_reason.is_(None),
-        or_(Webhook.project.is_(None), Webhook.project == project),
-    )
-    # The weakest lock: it only keeps a webhook from being deleted under us.
-    return session.scalars(listening.with_for_update(read=True, key_share=True)).all()
+    return session.scalars(_LISTENING, {"project": project}).all()
 
 
 def lock_webhook(session: Session, webhook_id: int) -> Webhook | None:
-    # Not a full lock, which would hold up whoever is adding a delivery.
-    return session.get(Webhook, webhook_id, with_for_update={"key_share": True})
+    return session.scalar(_LOCKED, {"webhook": webhook_id})
 
 
 def lock_if_free(session: Session, webhook_id: int, now: float) -> Webhook | None:
-    free = select(Webhook).where(Webhook.id == webhook_id, Webhook.busy_until <= now)
-    return session.scalar(free.with_for_update(key_share=True, skip_locked=True))
+    return session.scalar(_IF_FREE, {"webhook": webhook_id, "now": now})
 
 
 def deliveries(

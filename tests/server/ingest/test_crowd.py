@@ -1,5 +1,6 @@
 """A server that many trainers call, which stores and judges in fewer and larger pieces."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from rlvitals.protocol import signals
 from rlvitals_server import crowd
 from rlvitals_server.ingest import pipeline
 from rlvitals_server.judging import advancing, scheduling
+from rlvitals_server.lanes import Lane
 from rlvitals_server.store import alerts
 from rlvitals_server.store.database import OUTAGES
 from rlvitals_server.upkeep import Upkeep
@@ -100,6 +102,38 @@ def test_what_found_nothing_is_stored_later_and_an_alert_at_once(crowded, monkey
     Upkeep(crowded.services).round()
     settle(crowded)
     assert crowded.run("run")["reward"] == 3
+
+
+def test_a_pressed_server_lets_more_of_the_same_wait_and_no_surprise(crowded, monkeypatch):
+    def judged_step():
+        return crowded.services.judges[1]._docket.cursor.step
+
+    trainer = started(crowded)
+    send_in_passing(trainer, [1], {signals.OBS_ABS_MAX: [1]})
+    monkeypatch.setattr(crowd, "PRESSING_SECONDS", 60)
+    crowded.services.crowd.note_wait(crowd.WAITED_SECONDS)
+    send_in_passing(trainer, [2], {signals.OBS_ABS_MAX: [2]})
+    assert (judged_step(), crowded.services.crowd.pace) == (1, crowd.LONGEST_PACE_SECONDS)
+    send_in_passing(trainer, [3], {signals.OBS_ABS_MAX: [100]})
+    assert judged_step() == 3
+
+    send_in_passing(trainer, [4], {signals.OBS_ABS_MAX: [2]})
+    assert judged_step() == 3
+    monkeypatch.setattr(advancing, "PRESSED_SECONDS", 0)
+    Upkeep(crowded.services).round()
+    settle(crowded)
+    assert judged_step() == 4
+
+
+def test_a_pressing_job_goes_ahead_of_those_that_wait():
+    lane, gate, done = Lane("test"), threading.Event(), []
+    lane.submit("busy", gate.wait, is_pressing=True)
+    jobs = [lane.submit(key, lambda key=key: done.append(key)) for key in "abc"]
+    assert lane.submit("c", list, is_pressing=True) is jobs[2]
+    gate.set()
+    jobs[1].result()
+    lane.close()
+    assert done == ["c", "a", "b"]
 
 
 def test_an_alert_that_could_not_be_stored_is_found_again(crowded, monkeypatch):

@@ -364,3 +364,23 @@ def test_a_step_that_mixed_precision_skips_is_no_fault():
     recorded = Spooled()
     assert recorded["nonfinite_grad"].tolist() == [0]
     close(recorded["grad_norm"], [5])
+
+
+@pytest.mark.parametrize("steps_after", [0, 5])
+def test_weights_are_sampled_and_still_found_spoilt_at_their_very_step(steps_after, monkeypatch):
+    monkeypatch.setattr("rlvitals.probes.hub.DRAIN_SECONDS", 3600)
+    network, spoilt_at = nn.Linear(2, 1, bias=False), gradients.CLOSELY_WATCHED_STEPS + 20
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.01)
+    with Run("loop", NO_SERVER) as run:
+        run.watch(network, optimizer)
+        for step in range(1, spoilt_at + steps_after + 1):
+            run.log({}, step)
+            optimizer.param_groups[0]["lr"] = float("inf") if step == spoilt_at else 0.01
+            optimizer.zero_grad()
+            (network(torch.ones(2)) - 9).square().sum().backward()
+            optimizer.step()
+    recorded = Spooled()
+    first = recorded.heard("nonfinite")[0]
+    assert (first["step"], first["data"]["what"]) == (spoilt_at, "weights")
+    assert recorded["nonfinite_weights"].tolist() == [0] * (spoilt_at - 1) + [2] * (1 + steps_after)
+    assert len(recorded["weight_norm"]) == gradients.CLOSELY_WATCHED_STEPS + 1 + steps_after

@@ -66,3 +66,18 @@ def test_any_payload_is_read_or_refused_with_a_reason(data):
     with contextlib.suppress(UserError):
         (batch,) = parse(struct.pack("<II", len(payload), zlib.crc32(payload)) + payload)
         assert all(0 <= step <= wire.MAX_STEP for block in batch.blocks for step in block.steps)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.sets(st.sampled_from("abcd"), min_size=1))))
+def test_blocks_are_joined_and_each_series_keeps_its_points_in_order(shapes):
+    def points(blocks, name):
+        return [(b.steps[0], b.columns[name][0]) for b in blocks if name in b.columns]
+
+    blocks = [
+        wire.Block(np.array([step]), dict.fromkeys(names, np.array([float(number)])))
+        for number, (step, names) in enumerate(shapes)
+    ]
+    joined = wire.side_by_side(blocks)
+    assert [points(joined, name) for name in "abcd"] == [points(blocks, name) for name in "abcd"]
+    if sum(len(names) for _, names in shapes) == len({n for _, names in shapes for n in names}):
+        assert len(joined) == len({step for step, _ in shapes})

@@ -20,7 +20,9 @@ def record(columns, kind=None):
 @pytest.mark.parametrize(
     "columns, kind, is_news",
     [
-        ({"x": 1e30, signals.NONFINITE_OBS: 0}, "state", False),
+        ({"x": 9, "new": 1e30, signals.NONFINITE_OBS: 0}, "state", False),
+        ({"x": -11}, None, True),
+        ({"x": 1e300}, None, True),
         ({"x": 1, "y": math.nan}, None, True),
         ({signals.NONFINITE_OBS: 1}, None, True),
         ({"x": 1}, "exception", True),
@@ -31,6 +33,7 @@ def test_bad_news_does_not_wait_for_its_turn(columns, kind, is_news):
     pace.begin_sending()
     assert pace.is_due([record({"x": 1})])
     pace.seconds = 60
+    assert not pace.is_due([record({"x": 1})])
     assert (pace.is_due([record(columns, kind)]), pace.begin_sending()) == (is_news, is_news)
     assert not pace.is_due([record(columns)])  # the same again is no news
 

@@ -113,7 +113,8 @@ class Rule:
     def back_to_normal(self, step: int, key: str = "") -> None:
         """For a level that is well clear of the rule's threshold."""
         self.state.setdefault("normal_at", {})[key] = step
-        self.resolve(step, key)
+        if self.open:
+            self.resolve(step, key)
 
     def resolve(self, step: int, key: str = "", unfounded: bool = False) -> None:
         """An `unfounded` alert stays on record, and drops out of the diagnosis."""

@@ -6,7 +6,6 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from rlvitals.protocol.wire import Values
 
@@ -57,7 +56,7 @@ class Curve:
     def is_long_enough(self) -> bool:
         return self.size >= FEWEST_GROUPS
 
-    @property
+    @cached_property
     def recent(self) -> float:
         return median(self.means[-RECENT:])
 
@@ -103,9 +102,10 @@ class Curve:
         count = end - start
         return Level(sum(self.means[start:end]) / count, self.noise(start, end) / math.sqrt(count))
 
-    def beginnings(self, before: int) -> list[Level]:
-        """The first level, measured on ever more groups."""
-        return [self.level(0, 2**power) for power in range(max(1, before // 2).bit_length())]
+    def beginnings(self, before: int, below: float = math.inf) -> list[Level]:
+        """The first level, measured on ever more groups. Only those that are `below` a value."""
+        counts = [2**power for power in range(max(1, before // 2).bit_length())]
+        return [self.level(0, count) for count in counts if sum(self.means[:count]) / count < below]
 
     def endings(self) -> list[Level]:
         counts = {RECENT, max(RECENT, self.size // 4)}
@@ -114,7 +114,8 @@ class Curve:
     @cached_property
     def lasting(self) -> Values:
         """The median of each `LASTING` groups in a row, by the first of them."""
-        return np.sort(sliding_window_view(np.array(self.means), LASTING))[:, LASTING // 2]
+        rows = np.arange(self.size - LASTING + 1)[:, None] + np.arange(LASTING)
+        return np.sort(np.array(self.means)[rows])[:, LASTING // 2]
 
     @cached_property
     def peak(self) -> int:
@@ -128,8 +129,8 @@ class Curve:
     def gained_from(self, errors: float, share: float) -> float | None:
         """The early level that it is now clearly above, if there is one."""
         endings = self.endings()
-        for first in self.beginnings(self.size):
-            if self.recent > first.value and any(e.is_above(first, errors, share) for e in endings):
+        for first in self.beginnings(self.size, below=self.recent):
+            if any(ending.is_above(first, errors, share) for ending in endings):
                 return first.value
         # The first episodes to finish may be the lucky ones, so a gain over a later low counts.
         # The lowest of many levels is low by chance too.

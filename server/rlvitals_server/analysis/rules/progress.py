@@ -30,6 +30,8 @@ PATIENCE_GROUPS = 30
 FEWEST_UPDATES = 5
 # A gain is clear at so many standard errors, and such a share of the level. Half of each keeps it.
 GAIN_ERRORS, GAIN_SHARE = 4.0, 0.05
+# Episodes must have become longer or shorter by this share.
+LENGTH_SHARE = 0.2
 # Where steps are iterations, the first rewards are those of a few unfinished episodes.
 EARLIEST_FALL = 100
 # Learning from replay swings more slowly, since the buffer keeps what a bad spell put into it.
@@ -59,7 +61,7 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     if "finished" in endings and not window.attempt.facts.trains_in_parts:
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
-        state["standing"] = asdict(window.standings[-1])
+        state["standing"] = dict(vars(window.standings[-1]))
 
 
 def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
@@ -166,12 +168,14 @@ def _by_length(state: dict[str, Any], rewards: Curve, now: Standing) -> Standing
     lengths = Curve(state["curves"].get("episode length", []))
     if not lengths.is_long_enough or min(lengths.means) <= 0:
         return None
-    ending, recent = lengths.endings()[0], lengths.recent
+    if max(lengths.means) - min(lengths.means) <= LENGTH_SHARE * min(lengths.means):
+        return None
+    ending, recent = lengths.level(lengths.size - RECENT, lengths.size), lengths.recent
     beginnings = zip(
         lengths.beginnings(lengths.size), rewards.beginnings(rewards.size), strict=False
     )
     for first, reward in beginnings:
-        has_changed = max(first, ending).is_above(min(first, ending), 3.0, 0.2)
+        has_changed = max(first, ending).is_above(min(first, ending), 3.0, LENGTH_SHARE)
         pay = reward.value / first.value
         if has_changed and rewards.recent / recent - pay > 0.2 * abs(pay):
             best = (max if recent > first.value else min)(recent, *lengths.lasting.tolist())

@@ -22,6 +22,7 @@ POINTS_PER_WIDENING, MOST_WIDENING = 2000, 32
 # A group of rewards is at least this many stretches, and this share of the run so far. So a curve
 # has a few hundred groups however long it is, and "for some groups" means a part of the run.
 GROUP_STRETCHES, GROUPS_PER_RUN = 4, 50
+EVEN_FROM_POINTS = 256
 
 
 def _span(window: Window) -> int:
@@ -29,11 +30,37 @@ def _span(window: Window) -> int:
     return max(STRETCH_STEPS, int(STRETCH_STEPS_PER_ENV * envs))
 
 
-def _stretch_width(window: Window) -> Callable[[int], int]:
+def _even_ends(state: dict[str, Any], points: Points, span: int) -> list[int] | None:
+    """As `_ends` with one width, where all stretches have as many points. Then it takes no loop."""
+    steps, (seen, due_step, due_count) = points.steps, state.get("due", (0, 0, 1))
+    if points.size < EVEN_FROM_POINTS:
+        return None
+    first = max(due_count - seen - 1, int(steps.searchsorted(due_step)))
+    if first >= points.size:
+        return None
+    stride = int(steps.searchsorted(steps.item(first) + span)) - first
+    widening = min(MOST_WIDENING, 1 + (seen + points.size) // POINTS_PER_WIDENING)
+    reached, short = steps[first::stride], steps[first + stride - 1 :: stride]
+    due = reached + span
+    if stride < widening or (reached[1:] < due[:-1]).any() or (short >= due[: len(short)]).any():
+        return None
+    if steps.item(-1) >= due.item(-1):
+        return None
+    ends = list(range(first + 1, points.size + 1, stride))
+    count = seen + ends[-1]
+    due_count = count + min(MOST_WIDENING, 1 + count // POINTS_PER_WIDENING)
+    state["due"] = [seen + points.size, due.item(-1), due_count]
+    return ends
+
+
+def _stretch_ends(state: dict[str, Any], points: Points, window: Window) -> list[int]:
     span = _span(window)
     if window.attempt.facts.counts_env_steps:
-        return lambda _: span
-    return lambda step: min(span, 1 + step // EARLY_STRETCHES)
+        return _even_ends(state, points, span) or _ends(state, points, lambda _: span)
+    is_late = points.steps.item(0) // EARLY_STRETCHES >= span
+    return (is_late and _even_ends(state, points, span)) or _ends(
+        state, points, lambda step: min(span, 1 + step // EARLY_STRETCHES)
+    )
 
 
 def _ends(
@@ -61,20 +88,20 @@ def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     """The last step and the largest finite value of each stretch that `points` complete."""
     if not points.size or not (points := finite(points)).size:
         return []
-    ends = _ends(state, points, _stretch_width(window))
+    ends = _stretch_ends(state, points, window)
     starts = [0, *ends[:-1]] if ends and ends[-1] == points.size else [0, *ends]
     largest = np.maximum.reduceat(points.values, starts).tolist()
     if (carried := state.get("peak")) is not None:
         largest[0] = max(largest[0], carried)
     state["peak"] = largest[-1] if len(largest) > len(ends) else None
-    return [(points.steps.item(end - 1), peak) for end, peak in zip(ends, largest, strict=False)]
+    return list(zip(map(points.steps.item, [end - 1 for end in ends]), largest, strict=False))
 
 
 def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[int, float, float]]:
     """The last step, the mean and its standard error for each stretch that `points` complete."""
     if not points.size or not (points := finite(points)).size:
         return []
-    return _means(state, points, _ends(state, points, _stretch_width(window)))
+    return _means(state, points, _stretch_ends(state, points, window))
 
 
 def groups(

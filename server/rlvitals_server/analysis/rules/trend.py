@@ -84,25 +84,27 @@ class Trend:
         self.step, self.newest, self.level, self.baseline = 0, 0.0, 0.0, 0.0
 
     def add(self, step: int, value: float) -> None:
+        # Judging spends more time here than anywhere, and `min` and `max` are slow.
         state, recent, stairs = self._state, self._recent, self._stairs
         self.step, self.newest = step, value
         if len(self._early) < self._early_count:
             self._early.append(value)
             state["baseline"] = median_low(self._early)
-        self.baseline = max(state["baseline"], self._floor)
-        rising = bool(recent) and value > recent[-1]
-        if not rising:
+        baseline = state["baseline"]
+        self.baseline = baseline = self._floor if self._floor > baseline else baseline
+        if not (recent and value > recent[-1]):
             state["rising_since"] = step
         recent.append(value)
         del recent[:-RECENT]
         # The third largest: one spike, even across two stretches, does not move it.
-        self.level = sorted(recent)[-3] if len(recent) >= 3 else min(recent)
+        self.level = level = sorted(recent)[-3] if len(recent) >= 3 else min(recent)
 
-        while stairs and stairs[-1] > 4 * self.level:
+        while stairs and stairs[-1] > 4 * level:
             stairs.pop()
-        if self.level >= STAIR * (stairs[-1] if stairs else self.baseline):
-            stairs.append(self.level)
-        if "onset" not in state or max(self.level, min(recent[-2:])) <= STAIR * self.baseline:
+        if level >= STAIR * (stairs[-1] if stairs else baseline):
+            stairs.append(level)
+        near = STAIR * baseline
+        if "onset" not in state or (level <= near and (value <= near or min(recent[-2:]) <= near)):
             state["onset"], state["trail"] = step, [[], 0, 1]
         else:
             extend_trail(state, [step, value])

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from rlvitals_server.analysis.rules.learning import Standing
 from rlvitals_server.analysis.setup import Setup
 
 Data = TypeVar("Data", bound=EventData)
+_STEP = attrgetter("step")
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,16 @@ class Window:
 
     def before(self, name: str, step: int) -> float | None:
         """The series' last finite value before `step`."""
+        points = self._usable(name)[0]
+        if count := points.steps.searchsorted(step):
+            return float(points.values.item(count - 1))
         point = self._last_before(name, step)
         return None if point is None else point[1]
 
     def standing(self, step: int) -> Standing:
         """Whether the run was learning, by the rewards before `step`."""
-        count = bisect_left(self.standings, step, key=lambda standing: standing.step)
-        return self.standings[max(0, count - 1)]
+        count = bisect_left(self.standings, step, key=_STEP)
+        return self.standings[count - 1 if count else 0]
 
     def peak_before(self, name: str, step: int) -> float | None:
         """The series' largest finite magnitude before `step`."""

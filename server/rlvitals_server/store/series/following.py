@@ -55,7 +55,8 @@ class Follower:
     @staticmethod
     def _live(session: Session, run: Run, first: int) -> dict[str, Points]:
         payloads = reading.live_payloads(session, run.id, first)
-        return reading.by_name(b for payload in payloads for b in wire.unpack(payload).blocks)
+        batches = (wire.unpack(payload, widen=False) for payload in payloads)
+        return reading.by_name(block for batch in batches for block in batch.blocks)
 
     def _fetch(self, session: Session, run: Run, wanted: dict[str, range], sharing: int) -> None:
         of_run = select(Series.name, Series.id, Series.points).where(Series.run_id == run.id)

@@ -1,6 +1,7 @@
 """Read points, raw or reduced for a plot."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -43,12 +44,20 @@ def live_blocks(session: Session, run_id: int, only: str | None = None) -> list[
     return [block for payload in payloads for block in wire.unpack(payload, only).blocks]
 
 
-def by_name(blocks: Iterable[wire.Block]) -> dict[str, Points]:
-    parts: dict[str, list[Points]] = {}
-    for block in blocks:
-        for name, values in block.columns.items():
-            parts.setdefault(name, []).append(Points(block.steps, values))
-    return {name: joined(pieces) for name, pieces in parts.items()}
+def by_name(blocks: Iterable[wire.Block], widen: bool = True) -> dict[str, Points]:
+    """Series that are in the same blocks share their steps. Unless `widen`, float32 stays so."""
+    blocks, places = list(blocks), defaultdict[str, list[int]](list)
+    for place, block in enumerate(blocks):
+        for name in block.columns:
+            places[name].append(place)
+    found, kind, shared = {}, float if widen else None, dict[tuple[int, ...], wire.Steps]()
+    with np.errstate(invalid="ignore"):  # for a signalling NaN
+        for name, own in places.items():
+            if (key := tuple(own)) not in shared:
+                shared[key] = np.concatenate([blocks[place].steps for place in own])
+            parts = [blocks[place].columns[name] for place in own]
+            found[name] = Points(shared[key], np.concatenate(parts, dtype=kind))
+    return found
 
 
 def leaf_reaching(session: Session, series_id: int, step: int) -> int | None:

@@ -65,42 +65,37 @@ def _coalesced(blocks: Iterable[wire.Block]) -> list[wire.Block]:
                 last_seen_with[name] = names
             groups.append(joinable.setdefault(names, []))
         joinable[names].append(block)
-    return [_joined(group) for group in groups]
+    with np.errstate(invalid="ignore"):  # for a signalling NaN
+        return [_joined(group) for group in groups]
 
 
 def _joined(blocks: list[wire.Block]) -> wire.Block:
-    """Its values are float64, which those of `blocks` need not be."""
     if len(blocks) == 1:
-        wide = {
-            name: values.astype(float, copy=False) for name, values in blocks[0].columns.items()
-        }
-        return wire.Block(blocks[0].steps, wide)
+        return blocks[0]
     columns = zip(*(block.columns.values() for block in blocks), strict=True)
     return wire.Block(
         np.concatenate([block.steps for block in blocks]),
-        {
-            name: np.concatenate(parts, dtype=float)
-            for name, parts in zip(blocks[0].columns, columns, strict=True)
-        },
+        dict(zip(blocks[0].columns, map(np.concatenate, columns), strict=True)),
     )
 
 
 def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Block]:
-    """Store blocks whose steps are run steps. Returns them as they will be read."""
+    """Store blocks whose steps are run steps. Returns them as stored, some as float32."""
     if not blocks:
         return []
     latest = dict(run.latest)
     ordered = [piece for block in _coalesced(blocks) for piece in _in_order(block, latest)]
     run.latest = latest
     batch = wire.Batch({}, ordered)
+    points = batch.points
     fullness = max(
         (run.live_batches + 1) / MOST_LIVE_BATCHES,
-        (run.live_points + batch.points) / MOST_LIVE_POINTS,
+        (run.live_points + points) / MOST_LIVE_POINTS,
         run.live_batches * len(latest) / MOST_LIVE_COLUMNS,
     )
     # The runs of a sweep fill up in step, and compacting all at once would hold up their alerts.
     if fullness >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2:
-        if batch.points > MOST_LIVE_POINTS // 2:
+        if points > MOST_LIVE_POINTS // 2:
             compact_some(session, run, ordered)
             return ordered
         # This batch stays live, where the judge reads it far more cheaply.
@@ -171,12 +166,13 @@ def _take_live(session: Session, run: Run, more: Iterable[wire.Block] = ()) -> l
 
 
 def _move(session: Session, run: Run, blocks: list[wire.Block]) -> None:
-    if not (new_points := reading.by_name(blocks)):
+    if not (new_points := reading.by_name(blocks, widen=False)):
         return
     known = _series_of(session, run, new_points)
     growing = [(*known[name], points) for name, points in new_points.items()]
     for start in range(0, len(growing), MOST_MOVED_SERIES):
-        _extend(session, growing[start : start + MOST_MOVED_SERIES])
+        with np.errstate(invalid="ignore"):
+            _extend(session, growing[start : start + MOST_MOVED_SERIES])
 
 
 def _series_of(session: Session, run: Run, names: Iterable[str]) -> dict[str, tuple[int, int]]:

@@ -35,19 +35,23 @@ class _InputSize(QuietRule):
         start, early = self.start(window), self.state.setdefault("early", [])
         if self.state.get("has_learnt"):
             return
+        patience = self.patience(window, WAIT_SHARE)
         for step, peak in stretches.peaks(self.state, window.points(self.reads[0]), window):
             standing = window.standing(step)
+            if len(early) < EARLY_STRETCHES:
+                early.append(peak)
+                continue
+            if not (standing.improving or step - start >= patience):
+                continue
             # To get over a bad start, and be no better than chance, is no gain.
             entropy = window.before(signals.ENTROPY_SHARE, step) or 0
             is_random = entropy >= RANDOM_ENTROPY
-            if len(early) < EARLY_STRETCHES:
-                early.append(peak)
-            elif standing.improving and entropy < DECIDED_ENTROPY:
+            if standing.improving and entropy < DECIDED_ENTROPY:
                 self.state["has_learnt"] = True
                 self.resolve(step)
                 return
-            elif (
-                step - start >= self.patience(window, WAIT_SHARE)
+            if (
+                step - start >= patience
                 and (shows_no_gain(standing) or (standing.improving and is_random))
                 and (found := self.check(window, step, median_low(early)))
             ):
