@@ -14,7 +14,6 @@ from rlvitals import __version__
 from rlvitals_server import api
 from rlvitals_server.access.gate import Gate, cookie_name, scope_needed
 from rlvitals_server.access.tokens import Keyring
-from rlvitals_server.api.common import Problem
 from rlvitals_server.delivery.dispatcher import Dispatcher
 from rlvitals_server.errors import UserError
 from rlvitals_server.ingest.queueing import IngestQueue
@@ -26,8 +25,9 @@ from rlvitals_server.store.database import OUTAGES
 from rlvitals_server.text import storable
 from rlvitals_server.upkeep import Upkeep
 
+# Their body is described in `openapi`: with a model for each, building the routes takes far longer.
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
-    status: {"model": Problem, "description": description}
+    status: {"description": description}
     for status, description in {
         400: "The body cannot be read",
         401: "A token is needed, or this one is not valid",

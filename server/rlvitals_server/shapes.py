@@ -20,6 +20,8 @@ NonFinite = Literal["NaN", "Infinity", "-Infinity"]
 Number = float | NonFinite
 MOST_TITLES = 4
 
+Status = Literal["running", "finished", "stopped", "crashed", "lost"]
+
 
 def json_number(value: float) -> Number:
     return value if math.isfinite(value) else number(value)  # type: ignore[return-value]

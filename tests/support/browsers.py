@@ -3,7 +3,8 @@
 import shutil
 from contextlib import contextmanager
 
-NAMES = ("chromium", "chromium-browser")
+# The first is the same engine without a window's furniture, and needs far less CPU time.
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser")
 HOW_TO_GET = "Chromium is not on PATH (Debian: apt-get install chromium)"
 # Without these, the browser itself calls its maker.
 FLAGS = [

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Path, Query, Request
 from pydantic import AfterValidator, BaseModel, Field
@@ -16,8 +16,6 @@ from rlvitals_server.store.tables import Run
 from rlvitals_server.text import storable
 
 T = TypeVar("T")
-
-Status = Literal["running", "finished", "stopped", "crashed", "lost"]
 
 Text = Annotated[str, AfterValidator(storable)]
 Id = Annotated[int, Path(ge=0, le=2**62)]

@@ -16,7 +16,7 @@ from rlvitals_server.api.common import Id, Server
 from rlvitals_server.api.exceptions import ExceptionOut, exceptions_of
 from rlvitals_server.api.markdown import Writer, shown
 from rlvitals_server.api.ranges import write_ranges
-from rlvitals_server.api.restarts import restarts_of
+from rlvitals_server.judging.boundaries import restarts_of
 from rlvitals_server.shapes import checkpoints_out, headline_of, moment
 from rlvitals_server.store import inbox, runs
 from rlvitals_server.store.database import Session

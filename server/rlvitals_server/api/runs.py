@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from rlvitals.protocol import wire
 from rlvitals_server.analysis.rules.learning import Learning
 from rlvitals_server.api import common
-from rlvitals_server.api.common import Cursor, Id, Limit, Page, Problem, Server, Status, Text
-from rlvitals_server.shapes import Number, headline_of, json_number, moment, standing_of
+from rlvitals_server.api.common import Cursor, Id, Limit, Page, Problem, Server, Text
+from rlvitals_server.shapes import Number, Status, headline_of, json_number, moment, standing_of
 from rlvitals_server.store import parents, run_list, runs
 from rlvitals_server.store.database import Session
 from rlvitals_server.store.tables import Run

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from rlvitals_server.analysis.rules.config import RuleBook
+from rlvitals_server.judging import boundaries
 from rlvitals_server.judging.advancing import Judge, advance
 from rlvitals_server.judging.reconciling import Outcome
 from rlvitals_server.judging.replaying import replay
@@ -46,6 +47,8 @@ def request(
             return None
         book = services.rules.current()
         run = judge.advance(book, may_put_off)
+        if run and boundaries.are_due(run):
+            _request_boundaries(services, run_id)
         if run and _needs_replay(services, run, book):
             return request_replay(services, run_id)
         return None
@@ -88,9 +91,19 @@ def request_rejudging(services: Services, run_id: int) -> Future[Outcome | None]
     def work() -> Outcome | None:
         book = services.rules.current()
         advance(services, run_id, book)
-        return replay(services, run_id, book, aloud=False)
+        outcome = replay(services, run_id, book, aloud=False)
+        _request_boundaries(services, run_id)
+        return outcome
 
     return services.replay_lane.submit(("asked", run_id), work)
+
+
+def _request_boundaries(services: Services, run_id: int) -> None:
+    def work() -> None:
+        while not services.stopping.is_set() and boundaries.store(services, run_id):
+            pass
+
+    services.replay_lane.submit(("boundaries", run_id), lambda: _guarded(services, run_id, work))
 
 
 def _needs_replay(services: Services, run: Run, book: RuleBook) -> bool:

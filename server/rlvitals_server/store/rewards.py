@@ -73,10 +73,14 @@ class Stretches:
         return np.where(self._kept_window[index] > 0, window, counts)
 
 
+def _size(run: Run, name: str) -> int:
+    return int(run.latest[name][2]) if name in run.latest else 0
+
+
 class _Series:
     def __init__(self, session: Session, run: Run, name: str) -> None:
         self._session, self._run_id, self._name = session, run.id, name
-        self.size: int = run.latest[name][2] if name in run.latest else 0
+        self.size = _size(run, name)
 
     @cached_property
     def _reader(self) -> BrowsingReader:
@@ -87,6 +91,13 @@ class _Series:
         if count > 0:
             return self._reader.first(count, start, end)
         return self._reader.last(-count, start, end)
+
+
+def readable(run: Run) -> list[bool]:
+    """All that a verdict takes from beyond the stretches on either side of its restart."""
+    names = signals.EPISODE_RETURN, signals.EPISODE_ENV, signals.REWARD_MEAN, signals.EPISODE_WINDOW
+    sizes = [_size(run, name) for name in (*names, signals.EVAL_REWARD_MEAN)]
+    return [*map(bool, sizes), sizes[0] == sizes[1]]
 
 
 class RewardReader:

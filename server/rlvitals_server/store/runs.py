@@ -1,8 +1,9 @@
 """Find runs, their attempts and their events."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.orm import Session, undefer
 
 from rlvitals_server.errors import Conflict
@@ -92,6 +93,21 @@ def boundaries(
     found = session.scalars(select(Attempt).where(Attempt.run_id == run.id, needed))
     by_number = {attempt.number: attempt for attempt in found}
     return [(by_number[number - 1], by_number[number]) for number in numbers]
+
+
+def stored_boundaries(
+    session: Session, run: Run, numbers: range, limit: int, restarts_only: bool
+) -> Sequence[Any]:
+    is_wanted = Attempt.number.between(max(numbers.start, 1), numbers.stop - 1)
+    wanted = select(Attempt.boundary).where(Attempt.run_id == run.id, is_wanted)
+    wanted = wanted.where(Attempt.is_restart) if restarts_only else wanted
+    return session.scalars(wanted.order_by(Attempt.number).limit(limit)).all()
+
+
+def store_boundaries(session: Session, run: Run, by_number: dict[int, str]) -> None:
+    one = update(Attempt).where(Attempt.run_id == run.id, Attempt.number == bindparam("place"))
+    rows = [{"place": number, "boundary": text} for number, text in by_number.items()]
+    session.connection().execute(one, rows)
 
 
 def restart_numbers(session: Session, run: Run) -> list[int]:

@@ -203,6 +203,8 @@ class Attempt(Base):
     is_history: Mapped[bool] = mapped_column(default=False)
     # For what is not yet judged: when the trainer had reached each of some `steps`, as `times`.
     arrivals: Mapped[Json] = mapped_column(default=dict)
+    # How it differs from the one before, as JSON; see `judging/boundaries.py`.
+    boundary: Mapped[str | None] = mapped_column(deferred=True)
 
     @property
     def counter(self) -> int:

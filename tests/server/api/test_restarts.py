@@ -8,6 +8,8 @@ from sqlalchemy import event
 
 from rlvitals import Run
 from rlvitals.protocol import signals
+from rlvitals_server.judging import boundaries
+from rlvitals_server.store.rewards import RewardReader
 from rlvitals_server.store.series import writing
 from support.servers import RLVITALS
 from support.trainers import FakeTrainer
@@ -54,6 +56,33 @@ def test_more_restarts_take_no_more_queries(make_api, monkeypatch):
     api.get(path, limit=1)
     for_one = len(queries)
     assert (len(api.get(path)["items"]), len(queries)) == (5, 2 * for_one)
+
+
+def test_verdicts_that_are_stored_read_as_those_worked_out_until_the_record_moves(api, monkeypatch):
+    def read(**query):
+        api.services.replay_lane.submit("last", list).result()
+        return api.of("run", "restarts", **query)
+
+    def count_and_judge(reader, *arguments):
+        judged.append(arguments[1])
+        return judge(reader, *arguments)
+
+    oldest, judged, judge = FakeTrainer(api, start_counter=0), [], RewardReader.verdict
+    oldest.send([10], events=[("end", 10, {"status": "stopped"})])
+    for level in (0, 0, 5, 5, 0):
+        play(api, np.random.default_rng(level).normal(level, size=150))
+    queries = ({}, {"limit": 2}, {"cursor": 3, "limit": 2}, {"cursor": 5}, {"continuous": False})
+    expected = [read(**query) for query in queries]
+    monkeypatch.setattr(boundaries, "FEWEST_STORED", 1)
+    api.http.post(f"/api/v1/runs/{api.run('run')['id']}/rejudge")
+    assert [read(**query) for query in queries] == expected
+    monkeypatch.setattr(RewardReader, "verdict", count_and_judge)
+    assert (read(), judged) == (expected[0], [4, 5])
+
+    oldest.send([500], {signals.REWARD_MEAN: [1]})
+    assert [each["step"] - 490 for each in read()["items"]] == [
+        each["step"] for each in expected[0]["items"]
+    ]
 
 
 @pytest.mark.parametrize("single", [True, False])
