@@ -15,6 +15,7 @@ from rlvitals.probes.envs import EnvProbe, Transitions
 from rlvitals.probes.hub import HELD_BYTES, Hub, take_all
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
+from rlvitals.recording.memory import release_free_heap
 
 Array = NDArray[Any]
 # Each array has the envs on its first axis. A plain observation has the one key "".
@@ -24,6 +25,8 @@ COPIED_BYTES = 64 * 2**10
 # Small tensors that are held between large passing ones split up the heap, and it grows by a large
 # one for each. So the probes are drained once this much has passed.
 PASSING_BYTES = 8 * 2**20
+# What is left of that is given back to the system once this much has passed.
+RELEASE_BYTES = 64 * 2**20
 _COUNTED_IN: dict[events.Spoilt, str] = {
     "observation": signals.NONFINITE_OBS,
     "reward": signals.NONFINITE_REWARD,
@@ -79,7 +82,7 @@ class InputProbe:
         self._pending: deque[tuple[Any, ...]] = deque()
         self._keep: Callable[[Any], Any] = self._keep_first
         self._reduced = Buffer()
-        self._most_rows = self._passing_bytes = self._passed = 0
+        self._most_rows = self._passing_bytes = self._passed = self._unreleased = 0
         self._raw_was_bad = {"observation": False, "reward": False}
 
     def add(
@@ -101,8 +104,16 @@ class InputProbe:
             with self._hub.lock, np.errstate(all="ignore"):
                 self._reduce()
             self._passed += self._passing_bytes
+            self._unreleased += self._passing_bytes
             if self._passed >= PASSING_BYTES:
                 self._hub.due = min(self._hub.due, time.monotonic())
+
+    @harmless
+    def before_update(self) -> None:
+        """Which is when a trainer needs the most memory."""
+        if self._unreleased >= RELEASE_BYTES:
+            self._unreleased = 0
+            release_free_heap()
 
     def _keep_first(self, observation: Any) -> Any:
         """Settles how all are kept."""

@@ -1,6 +1,7 @@
 """Resident memory and its limit, with the standard library alone."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import time
@@ -14,7 +15,6 @@ from rlvitals.recording.buffer import Buffer
 SAMPLE_SECONDS = 1.0
 
 if sys.platform == "win32":
-    import ctypes
     from ctypes import wintypes
 
     class _Counters(ctypes.Structure):  # PROCESS_MEMORY_COUNTERS
@@ -82,6 +82,12 @@ else:
                     root = Path("/sys/fs/cgroup", controllers)
                     files += [root / level / name for level in (group, *group.parents)]
         return files
+
+
+def release_free_heap() -> None:
+    """glibc keeps a large free block for as long as any small one above it is in use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class MemoryProbe:

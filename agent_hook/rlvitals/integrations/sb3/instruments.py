@@ -57,9 +57,9 @@ class Instruments:
 
         bounds = description.action_bounds(model.action_space)
         envs = EnvProbe(env.num_envs)
-        self._inputs = InputProbe(hub, _scales(model), bounds, envs)
+        self.inputs = InputProbe(hub, _scales(model), bounds, envs)
         raw = self._normaliser.old_obs if self._normaliser else None
-        self._inputs.check_first(model.num_timesteps, model._last_obs, raw)
+        self.inputs.check_first(model.num_timesteps, model._last_obs, raw)
         self.episodes = EpisodeProbe(env, was_reset, description.is_monitored(env))
         self._dtypes = DtypeCheck(env, hub.counter)
         self._logs = LogProbe(model, hub, mirror)
@@ -76,7 +76,7 @@ class Instruments:
         self._env_shadow = Shadow(env, step=Direct(self._timing))
         hub.probes += [self._overwrites, self._movement, self.pace, _SpeedAndReplay(hub, model)]
         # Inputs first: where a fault shows in several places at one step, they are its cause.
-        hub.probes = [self._inputs, *hub.probes, self.episodes, self._dtypes, self._logs, self]
+        hub.probes = [self.inputs, *hub.probes, self.episodes, self._dtypes, self._logs, self]
 
     def _timing(self, step: Method) -> Method:
         pace, clock = self.pace, time.perf_counter
@@ -104,7 +104,7 @@ class Instruments:
             terminal = truncated = None
             if any(dones := np.asarray(step_locals["dones"]).tolist()):
                 terminal, truncated = self._end_episodes(step, dones, step_locals["infos"])
-            self._inputs.add(step, observation, rewards, actions, raw, terminal, truncated)
+            self.inputs.add(step, observation, rewards, actions, raw, terminal, truncated)
             if self._overwrites.left > 0:
                 self._overwrites.check(self._model._last_obs, observation)
             if self._dtypes.left > 0:

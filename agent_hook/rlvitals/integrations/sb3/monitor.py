@@ -200,16 +200,18 @@ class Monitor:
             return RolloutReturn(0, 0, False) if hasattr(self.model, "replay_buffer") else False
         if time.monotonic() >= self._state_due:
             self._send_state()
+        first = _FirstInLine(args[1] if args[1:] else kwargs.get("callback"), self)
         if "callback" in kwargs:
-            kwargs["callback"] = _FirstInLine(kwargs["callback"], self)
+            kwargs["callback"] = first
         elif len(args) > 1:
-            args = (args[0], _FirstInLine(args[1], self), *args[2:])
+            args = (args[0], first, *args[2:])
         self.instruments.between_cycles()
         self.in_rollout = True
         try:
             result = self._watching(collect, *args, **kwargs)
         finally:
             self.in_rollout = self.instruments.networks.acting = False
+            first.step_locals = {}  # it is among them, and the cycle would keep an observation
         self._stopped_by_callback = not getattr(result, "continue_training", result)
         if self._unsettled:
             self._settle("exploration_rate")
@@ -219,6 +221,7 @@ class Monitor:
         if self.brake and self.brake.reason:
             return None
         self._recorder.before_update()
+        self.instruments.inputs.before_update()
         self.instruments.networks.begin_update()
         started = time.perf_counter()
         try:
@@ -282,7 +285,7 @@ class _FirstInLine:
         self._callback = callback
         self._after_env_step = (monitor if monitor.brake else monitor.instruments).after_env_step
         self._networks, self._pace = monitor.instruments.networks, monitor.instruments.pace
-        self._locals: dict[str, Any] = {}
+        self.step_locals: dict[str, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._callback, name)
@@ -292,11 +295,11 @@ class _FirstInLine:
         self._networks.acting = True
 
     def update_locals(self, locals_: dict[str, Any]) -> None:
-        self._locals = locals_
+        self.step_locals = locals_
         self._callback.update_locals(locals_)
 
     def on_step(self) -> Any:
-        self._after_env_step(self._locals)
+        self._after_env_step(self.step_locals)
         started = time.perf_counter()
         carry_on = self._callback.on_step()
         self._pace.callbacks += time.perf_counter() - started
