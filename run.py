@@ -25,7 +25,7 @@ CONSTRAINTS = ROOT / "constraints.txt"
 COMMANDS = {
     "demo": ("sb3", ["-m", "rlvitals_server", "demo"]),
     # Many tests wait for a server or a browser, so three workers keep two cores busy.
-    "test": ("dev", ["-m", "pytest", "-n", "3"]),
+    "test": ("dev", ["-m", "pytest", "-n", "3", "--dist", "worksteal"]),
     "frameworks": ("dev", ["-m", "tests.support.frameworks"]),
     "install": ("dev", None),
 }

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 # The first is the same engine without a window's furniture, and needs far less CPU time.
 NAMES = ("chromium-headless-shell", "chromium", "chromium-browser")
-HOW_TO_GET = "Chromium is not on PATH (Debian: apt-get install chromium)"
+HOW_TO_GET = "Chromium is not on PATH (Debian: apt-get install chromium-headless-shell)"
 # Without these, the browser itself calls its maker.
 FLAGS = [
     "--disable-background-networking",

@@ -105,7 +105,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def narrowed(columns: list[Values]) -> list[NDArray[Any]]:
     """Each as float32 if that changes none of its values."""
-    found = list(columns)
+    found: list[NDArray[Any]] = list(columns)
     places = [place for place, values in enumerate(columns) if values.dtype != _NARROW]
     if not (others := [columns[place] for place in places]):
         return found
@@ -135,10 +135,11 @@ def side_by_side(blocks: list[Block]) -> list[Block]:
     return joined
 
 
-def pack(batch: Batch) -> bytes:
-    """The payload of a record."""
+def pack(batch: Batch, narrow: bool = True) -> bytes:
+    """The payload of a record. Unless `narrow`, each column must be float32 or float64."""
     layout, parts = [], list[Any]()
-    columns = iter(narrowed([values for b in batch.blocks for values in b.columns.values()]))
+    given = [values for block in batch.blocks for values in block.columns.values()]
+    columns = iter(narrowed(given) if narrow else given)
     for block in batch.blocks:
         parts.append(np.ascontiguousarray(block.steps, _STEP))
         types = ""

@@ -56,7 +56,8 @@ def by_name(blocks: Iterable[wire.Block], widen: bool = True) -> dict[str, Point
             if (key := tuple(own)) not in shared:
                 shared[key] = np.concatenate([blocks[place].steps for place in own])
             parts = [blocks[place].columns[name] for place in own]
-            found[name] = Points(shared[key], np.concatenate(parts, dtype=kind))
+            values = np.concatenate(parts, dtype=kind) if own[1:] else np.asarray(parts[0], kind)
+            found[name] = Points(shared[key], values)
     return found
 
 

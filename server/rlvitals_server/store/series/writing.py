@@ -25,7 +25,7 @@ MOST_LIVE_COLUMNS = 40_000
 FEW_POINTS, MOST_KEPT_POINTS = 1024, 25_000
 # Other writers may be waiting. So only this many series move at a time, the fullest first, unless
 # that would leave more points live than the second.
-MOST_MOVED_SERIES, MOST_LEFT_POINTS = 500, 1_000_000
+MOST_MOVED_SERIES, MOST_LEFT_POINTS = 128, 1_000_000
 
 _MOST_LEVELS = 12
 _GOLDEN_RATIO = 1.618033988749895  # its multiples spread evenly over [0, 1)
@@ -105,7 +105,8 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Bl
 
 
 def _add_live(session: Session, run: Run, batch: wire.Batch) -> None:
-    row = {"run_id": run.id, "number": run.live_batches, "payload": wire.pack(batch)}
+    payload = wire.pack(batch, narrow=False)  # its sender has seen to that
+    row = {"run_id": run.id, "number": run.live_batches, "payload": payload}
     session.connection().execute(_INSERT_LIVE, row)
     run.live_batches += 1
     run.live_points += batch.points
@@ -126,11 +127,8 @@ def _in_order(block: wire.Block, latest: dict[str, Any]) -> list[wire.Block]:
     return [piece for piece in pieces if piece.columns]
 
 
-def _staying(blocks: list[wire.Block], but_for_sparse: bool) -> set[str]:
-    counts: dict[str, int] = {}
-    for block in blocks:
-        for name in block.columns:
-            counts[name] = counts.get(name, 0) + len(block.steps)
+def _staying(series: dict[str, Points], but_for_sparse: bool) -> set[str]:
+    counts = {name: len(points.steps) for name, points in series.items()}
     few = {name for name, count in counts.items() if count < FEW_POINTS}
     if not but_for_sparse or sum(counts[name] for name in few) > MOST_KEPT_POINTS:
         few = set()
@@ -150,23 +148,28 @@ def compact_some(
     session: Session, run: Run, more: Iterable[wire.Block] = (), but_for_sparse: bool = False
 ) -> None:
     """The same, and then `more`, as far as it takes little time. The rest become one live batch."""
-    blocks = _take_live(session, run, more)
-    kept, moving = wire.split_columns(blocks, _staying(blocks, but_for_sparse))
+    series = _take_live(session, run, more)
+    kept: dict[int, wire.Block] = {}
+    for name in sorted(_staying(series, but_for_sparse)):
+        points = series.pop(name)
+        if id(points.steps) not in kept:
+            kept[id(points.steps)] = wire.Block(points.steps, {})
+        kept[id(points.steps)].columns[name] = points.values
     if kept:
-        _add_live(session, run, wire.Batch({}, kept))
-    _move(session, run, moving)
+        _add_live(session, run, wire.Batch({}, list(kept.values())))
+    _move(session, run, series)
 
 
-def _take_live(session: Session, run: Run, more: Iterable[wire.Block] = ()) -> list[wire.Block]:
+def _take_live(session: Session, run: Run, more: Iterable[wire.Block] = ()) -> dict[str, Points]:
     payloads = reading.live_payloads(session, run.id)
     live = [block for payload in payloads for block in wire.unpack(payload, widen=False).blocks]
     session.connection().execute(_DELETE_LIVE, {"run": run.id})
     run.live_batches = run.live_points = 0
-    return _coalesced([*live, *more])
+    return reading.by_name([*live, *more], widen=False)
 
 
-def _move(session: Session, run: Run, blocks: list[wire.Block]) -> None:
-    if not (new_points := reading.by_name(blocks, widen=False)):
+def _move(session: Session, run: Run, new_points: dict[str, Points]) -> None:
+    if not new_points:
         return
     known = _series_of(session, run, new_points)
     growing = [(*known[name], points) for name, points in new_points.items()]

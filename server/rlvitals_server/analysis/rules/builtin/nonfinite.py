@@ -265,7 +265,9 @@ class NonfiniteMetric(Rule):
         # One alert for all vital series and one for the rest, since they go bad together.
         found: dict[str, list[tuple[int, str, float]]] = {"vital": [], "other": []}
         for name, points in window.series.items():
-            if self._is_ours_to_judge(name, window) and not math.isfinite(points.values.sum()):
+            if self._is_ours_to_judge(name, window) and not math.isfinite(
+                np.add.reduce(points.values)
+            ):
                 bad = ~np.isfinite(points.values)
                 pairs = zip(points.steps[bad].tolist(), points.values[bad].tolist(), strict=True)
                 key = "vital" if _VITAL.search(name) and not _INCIDENTAL.search(name) else "other"
