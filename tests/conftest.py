@@ -111,7 +111,10 @@ def shared_server(tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """A real `rlvitals serve` on SQLite, with no runs."""
+    """A real `rlvitals serve` on SQLite, with no runs.
+
+    It remembers the lineage of a deleted run, so no two tests may spell out the same one.
+    """
     yield shared_server
     courier.close_all()
     for run in shared_server.get("runs", limit=1000)["items"]:

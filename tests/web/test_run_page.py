@@ -197,12 +197,12 @@ def test_a_restart_shows_its_verdict_and_the_record_can_be_taken_away(server, ne
 def test_repeated_crashes_and_reloaded_weights_are_told_as_they_were(server, page):
     for pet in ("cat", "dog", "eel"):
         columns = {signals.NONFINITE_WEIGHTS: [0, 7]}
-        run = add_run(server, "again", columns, end=None, start_counter=0, lineage="one")
+        run = add_run(server, "again", columns, end=None, start_counter=0, lineage="pets")
         crash = {"type": "KeyError", "message": pet, "traceback": f"Lost the {pet}"}
         crash |= {"place": "env.py:7 in step", "weights_finite": False}
         run.send(events=[("exception", 2, crash)])
         run.end("crashed")
-    add_run(server, "again", {signals.NONFINITE_WEIGHTS: [0]}, end=None, lineage="one")
+    add_run(server, "again", {signals.NONFINITE_WEIGHTS: [0]}, end=None, lineage="pets")
     page.visit(f"#/runs/{run.id}")
 
     exceptions = page.get_by_role("region", name="Exceptions")
@@ -257,7 +257,7 @@ def test_wall_time_keeps_the_same_stretch_in_view(server, new_page):
 def test_a_crash_loop_fetches_only_its_newest_restarts_again(server, page):
     def crashes(count):
         end = [("end", 10, {"status": "crashed"})]
-        trainers = [FakeTrainer(server, start_counter=0, lineage="one") for _ in range(count)]
+        trainers = [FakeTrainer(server, start_counter=0, lineage="crash") for _ in range(count)]
         server.send(*(each.record([10], {"x": [1]}, end) for each in trainers)).raise_for_status()
 
     crashes(56)
@@ -275,7 +275,7 @@ def test_time_keeps_a_deep_zoom_and_puts_a_restart_after_its_pause(server, page)
         # The pace is uneven, so a clock of few knots is wrong by many steps.
         clock = start + np.cumsum(np.where(steps % 20 == 0, 2, 0.01))
         columns = {signals.REWARD_MEAN: steps, signals.WALL_TIME: clock}
-        attempt = {"start_counter": 0, "started": start, "lineage": "one"}
+        attempt = {"start_counter": 0, "started": start, "lineage": "paused"}
         run = add_run(server, "paused", columns, end="crashed", **attempt)
     add_alert(server, run.id, "state_lost", 30_000)
     page.set_viewport_size({"width": 1360, "height": 450})

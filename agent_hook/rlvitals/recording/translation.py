@@ -1,8 +1,7 @@
 """Let the rules read what a user logs under another framework's tags."""
 
-from rlvitals.protocol import signals, wire
-from rlvitals.protocol.aliases.sb3 import UNREAD_TAGS
-from rlvitals.protocol.aliases.tags import role
+from rlvitals.protocol import wire
+from rlvitals.protocol.aliases.tags import is_foreign, role
 
 
 class Translator:
@@ -15,9 +14,7 @@ class Translator:
         """Copy each such series to our signal, unless that is logged too."""
         for name in [n for block in blocks for n in block.columns if n not in self._seen]:
             self._seen.add(name)
-            # The first tag that is looked up has every framework's patterns compiled.
-            is_known = name.startswith("vitals/") or name in signals.DECLARED or name in UNREAD_TAGS
-            if not is_known and (signal := role(name).signal):
+            if is_foreign(name) and (signal := role(name).signal):
                 self._tags.setdefault(signal, name)
         for signal, tag in self._tags.items():
             for block in blocks if signal not in self._seen else ():

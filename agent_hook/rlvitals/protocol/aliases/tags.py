@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from rlvitals.protocol import signals
 from rlvitals.protocol.aliases.frameworks import ENTROPY, FRAMEWORKS, UNKNOWN, Framework
+from rlvitals.protocol.aliases.sb3 import UNREAD_TAGS
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ def role_in(framework: Framework, tag: str) -> Role:
             if re.fullmatch(pattern, tag):
                 return Role.of(meaning, rank)
     return Role()
+
+
+def is_foreign(tag: str) -> bool:
+    """Whether it is worth looking up. The first look has every framework's patterns compiled."""
+    return not (tag.startswith("vitals/") or tag in signals.DECLARED or tag in UNREAD_TAGS)
 
 
 @lru_cache(maxsize=2**14)
