@@ -31,7 +31,7 @@ Cadence = Literal[
     "episode",
     "period",
     "log",
-    "0.6 s",
+    "0.8 s",
     "second",
     "attempt",
 ]
@@ -152,10 +152,10 @@ STD_MAX, STD_MIN = _extremes(
     ),
 )
 STD_MAX_ACTION = _declare(
-    "vitals/std_max_action", "0.6 s", "The action that has the largest σ", unit="index"
+    "vitals/std_max_action", "0.8 s", "The action that has the largest σ", unit="index"
 )
 STD_MIN_ACTION = _declare(
-    "vitals/std_min_action", "0.6 s", "The action that has the smallest σ", unit="index"
+    "vitals/std_min_action", "0.8 s", "The action that has the smallest σ", unit="index"
 )
 LOGGED_STD = _declare("train/std", "update", "The mean σ, as the trainer logs it")
 ACTION_SCALE = _declare(
@@ -175,7 +175,7 @@ _SATURATION = Chart(
 )
 ACTION_SATURATION = _declare(
     "vitals/action_saturation",
-    "0.6 s",
+    "0.8 s",
     "The mean actions that are on or beyond a bound, of up to 64 samples",
     _SATURATION,
     "on either bound",
@@ -183,7 +183,7 @@ ACTION_SATURATION = _declare(
 )
 ACTION_ONE_SIDED = _declare(
     "vitals/action_one_sided",
-    "0.6 s",
+    "0.8 s",
     "Those on one bound of an action, less those on its other",
     _SATURATION,
     "always on the same",
@@ -191,7 +191,7 @@ ACTION_ONE_SIDED = _declare(
 )
 ACTION_DEPTH = _declare(
     "vitals/action_depth",
-    "0.6 s",
+    "0.8 s",
     "Their median size before clipping or squashing; 1 is the bound, or where tanh gives 0.99",
 )
 APPROX_KL = _declare(
@@ -311,7 +311,7 @@ LEARNING_RATE = _declare(
 LOGGED_LEARNING_RATE = _declare("train/learning_rate", "update", "The rate that the trainer logs")
 HIDDEN_ABS_MAX = _declare(
     "vitals/hidden_abs_max",
-    "0.6 s",
+    "0.8 s",
     "The largest activation in the policy's last hidden layer, on up to 64 samples",
     Chart(
         GRADIENTS,
@@ -321,7 +321,7 @@ HIDDEN_ABS_MAX = _declare(
 )
 HIDDEN_INACTIVE = _declare(
     "vitals/hidden_inactive",
-    "0.6 s",
+    "0.8 s",
     "The units of that layer that are constant or saturated, unless observations are constant",
     Chart(
         GRADIENTS,
@@ -381,15 +381,15 @@ OBS_ABS_MAX = _declare(
     ),
 )
 OBS_LARGEST_FEATURE = _declare(
-    "vitals/obs_largest_feature", "0.6 s", "The feature that has that size", unit="index"
+    "vitals/obs_largest_feature", "0.8 s", "The feature that has that size", unit="index"
 )
 FEATURE_ABS_MAX = _declare(
     "vitals/feature_abs_max",
-    "0.6 s",
+    "0.8 s",
     "The largest size that the policy's feature extractor puts out, on up to 64 samples",
 )
 FEATURE_SPREAD = _declare(
-    "vitals/feature_spread", "0.6 s", "The widest range of one such feature over those samples"
+    "vitals/feature_spread", "0.8 s", "The widest range of one such feature over those samples"
 )
 ECHO_FEATURE = _declare(
     "vitals/obs_echo_feature",
@@ -579,5 +579,5 @@ REPLAY_MEMORY = _declare(
     unit="bytes",
 )
 WALL_TIME = _declare(
-    "vitals/wall_time", "0.6 s", "For the time axis", unit="Unix time", role="clock"
+    "vitals/wall_time", "0.8 s", "For the time axis", unit="Unix time", role="clock"
 )
