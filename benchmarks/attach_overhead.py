@@ -3,8 +3,8 @@
     python benchmarks/attach_overhead.py [--pairs 1] [--core N] [CASE ...]
 
 The command runs with and without the launcher, side by side on one core, so that both meet the same
-swings in the machine's speed. Timers then fire twice as often for each step as they would alone,
-which counts against us. A short training and a long one tell the fixed cost from that of a step.
+swings in the machine's speed. Each then takes twice as long by the clock, so its timers are slowed to
+match. A short training and a long one tell the fixed cost from that of a step.
 It needs Linux, and builds the environments of `python run.py frameworks`.
 """
 
@@ -77,6 +77,7 @@ def cpu_seconds(case: str, steps: int, url: str, core: int) -> list[float]:
     """Alone, and launched."""
     name, arguments, _ = CASES[case]
     variables = {**os.environ, **frameworks.NO_USAGE_STATISTICS, "OMP_NUM_THREADS": "1"}
+    variables["PYTHONPATH"] = str(Path(__file__).resolve().parent / "half_speed")
     with tempfile.TemporaryDirectory() as scratch:
         running = []
         for launcher in ([], [*RLVITALS, "run", "--url", url, "--"]):

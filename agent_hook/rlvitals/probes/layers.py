@@ -58,11 +58,14 @@ class SampleProbe:
             self.wanted = 0 if self._rests else self.MOST_ROWS
         if self.MOST_ROWS - self.wanted < self.FEWEST_ROWS or not self._pending:
             return
-        sample = torch.cat(take_all(self._pending)).float().cpu().numpy()
+        # Those of another width are another layer's, in a policy that takes more than one way.
+        parts = take_all(self._pending)
+        width = statistics.mode(part.shape[1] for part in parts)
+        sample = torch.cat([part for part in parts if part.shape[1] == width]).float().cpu().numpy()
         self._samples += 1
         self._rests = min(self.MOST_RESTS, self._samples // self.SAMPLES_PER_REST)
         self.wanted = 0 if self._rests else self.MOST_ROWS
-        if figures := self.figures(sample):
+        if len(sample) >= self.FEWEST_ROWS and (figures := self.figures(sample)):
             out.add_columns([self._hub.counter()], {k: [value] for k, value in figures.items()})
 
 

@@ -102,21 +102,22 @@ class Writer:
 
     # The courier's side
 
-    def take_records(self) -> tuple[list[bytes], bool]:
+    def hand_over(self, take: Callable[[bytes], None]) -> bool:
         for tick in self.on_tick:
             tick()
-        records, ended, points = [], False, 0
+        ended, points = False, 0
         for contents in self.buffer.take(BATCH_POINTS):
             if contents is None:
-                records += self._counter_went_back()
+                for record in self._counter_went_back():
+                    take(record)
             elif contents.blocks or contents.events:
                 ended = ended or any(event["kind"] == events.End.kind for event in contents.events)
                 points = max([points, *(len(block.steps) for block in contents.blocks)])
                 self._translator.add_signals(contents.blocks)
-                records.append(self._record(contents))
+                take(self._record(contents))
         if not ended:
             self._took(points)
-        return records, ended
+        return ended
 
     def _counter_went_back(self) -> list[bytes]:
         return []

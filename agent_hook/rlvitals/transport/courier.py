@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,6 +26,8 @@ from rlvitals.transport.sending import Receipts, Target, send_abandoned, send_pa
 from rlvitals.transport.spool import Spool
 from rlvitals.transport.stand_in import StandIn
 
+# The first batch is what starts a local server.
+FIRST_WRITE_SECONDS = 0.05
 HEARTBEAT_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 3.0
 EXIT_SECONDS = 5.0
@@ -44,8 +47,8 @@ class Source(Protocol):
     id: str
     owns_attempt: bool
 
-    def take_records(self) -> tuple[list[bytes], bool]:
-        """What has been recorded since the last call, and whether that is the end."""
+    def hand_over(self, take: Callable[[bytes], None]) -> bool:
+        """Each record since the last call, as soon as it is made. True if that is the end."""
 
     def heartbeat(self) -> bytes | None: ...
 
@@ -94,17 +97,17 @@ class Courier:
         with self._write_lock:
             for source in list(self._writing):
                 self._listening[source.id] = source
-                records, ended = source.take_records()
-                self._listening[source.id] = source  # a counter that goes back changes the id
-                for record in records:
-                    self._spool.append(record)
-                if ended and source in self._writing:
+                if source.hand_over(partial(self._take, source)) and source in self._writing:
                     self._writing.remove(source)
                     self._ended.append(source.id)
                     if len(self._ended) > REMEMBERED_ATTEMPTS:  # no receipt may ever come
                         self._listening.pop(self._ended.popleft(), None)
-                if records and self._client.pace.is_due(records) and not self._failures:
-                    self._wake_sender.set()
+
+    def _take(self, source: Source, record: bytes) -> None:
+        self._listening[source.id] = source  # a counter that goes back changes the id
+        self._spool.append(record)
+        if self._client.pace.is_due([record]) and not self._failures:
+            self._wake_sender.set()
 
     def flush(self, timeout: float, patient: bool = True) -> bool:
         """Wait until the server has judged all so far. If not `patient`, stop at a failure."""
@@ -125,8 +128,10 @@ class Courier:
             self._flushes.pop()
 
     def _keep_writing(self) -> None:
+        pause = FIRST_WRITE_SECONDS
         while not self._closed:
-            self.wake_writer.wait(WRITE_SECONDS)
+            self.wake_writer.wait(pause)
+            pause = WRITE_SECONDS
             self.wake_writer.clear()
             self.write()
             self._spool.show_life()

@@ -100,6 +100,9 @@ class Child:
             self._process.send_signal(number)
         self._copier = threading.Thread(target=self._copy, args=(ours,), daemon=True)
         self._copier.start()
+        # With a timeout, `Popen.wait` would wake twenty times a second.
+        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
+        self._waiter.start()
 
     def _forward(self, number: int, _frame: FrameType | None) -> None:
         received = signal.Signals(number)
@@ -152,9 +155,8 @@ class Child:
     def wait(self, seconds: float) -> int | None:
         """Its exit code, which is negative for a signal, or None if it still runs."""
         assert self._process is not None
-        try:
-            code = self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
+        self._waiter.join(seconds)
+        if (code := self._process.returncode) is None:
             return None
         self._copier.join(DRAIN_SECONDS)
         while self._writing:

@@ -32,6 +32,8 @@ from rlvitals_server.importers.watching import POLL_SECONDS, Watcher
 # How long a command has to begin a training that reports for itself, before it is a run as it is:
 # until it imports a framework, and from then on.
 IMPORT_SECONDS, SET_UP_SECONDS = 10.0, 300.0
+# Between looks at trainings that report for themselves, when there is no log to follow.
+IDLE_SECONDS = 2.0
 
 
 class _Monitor:
@@ -150,7 +152,9 @@ def wrap(
             threading.Thread(target=_start_local_server, daemon=True).start()
         open_own = functools.partial(OwnRuns, watcher, run, destination, child, program)
         monitor = harmless(_Monitor)(watcher, child, trainings, open_own, bool(name or logdir))
-        while (code := child.wait(POLL_SECONDS)) is None:
+        while (
+            code := child.wait(IDLE_SECONDS if trainings and not watcher else POLL_SECONDS)
+        ) is None:
             if monitor:
                 monitor.poll()
         if monitor:

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from rlvitals.probes.hub import Hub
+from rlvitals.probes.layers import FeatureProbe
+from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
 
@@ -16,3 +18,12 @@ def test_where_there_is_mps_only_the_trainer_reduces(monkeypatch, has_mps, drain
         hub.due = -1.0
         drain()
     assert len(drained) == drains
+
+
+@pytest.mark.parametrize(("of_other_width", "largest"), [(1, [[3.0]]), (7, [[3.0]]), (40, [[9.0]])])
+def test_a_sample_is_of_the_layer_that_gave_most_of_it(of_other_width, largest):
+    probe, out = FeatureProbe(Hub(Buffer(), lambda: 0)), Buffer()
+    for row in range(FeatureProbe.MOST_ROWS):
+        probe.add(torch.full((1, 64), 9.0) if row < of_other_width else torch.full((1, 4), 3.0))
+    probe.drain(out)
+    assert [item.block.columns[signals.FEATURE_ABS_MAX].tolist() for item in out.items] == largest
