@@ -3,8 +3,8 @@
     python benchmarks/attach_overhead.py [--pairs 1] [--core N] [CASE ...]
 
 The command runs with and without the launcher, side by side on one core, so that both meet the same
-swings in the machine's speed. Each then takes twice as long by the clock, so its timers are slowed to
-match. A short training and a long one tell the fixed cost from that of a step.
+swings in the machine's speed. Each then takes twice as long by the clock, so its timers are slowed
+to match. A short training and a long one tell the fixed cost from that of a step.
 It needs Linux, and builds the environments of `python run.py frameworks`.
 """
 
