@@ -54,7 +54,7 @@ CASES = {
     "cleanrl_continuous": (
         "cleanrl",
         cleanrl("ppo_continuous_action", "Pendulum-v1"),
-        (2048, 12_288),
+        (2048, 30_720),
     ),
     "cleanrl_dqn": (
         "cleanrl",
@@ -66,7 +66,7 @@ CASES = {
         cleanrl("sac_continuous_action", "Pendulum-v1", "--learning-starts", "300"),
         (350, 1300),
     ),
-    "tianshou": ("tianshou", beside_tests("tianshou", "ppo", "--steps"), (800, 20_000)),
+    "tianshou": ("tianshou", beside_tests("tianshou", "ppo", "--steps"), (800, 80_000)),
     "rllib": ("rllib", lambda steps, _: ["-c", RLLIB, steps], (1000, 9000)),
     "mlagents": ("mlagents", mlagents, (2100, 25_000)),
     "ding": ("ding", beside_tests("ding", "cartpole_ppo"), (300, 25_000)),
