@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -31,7 +30,7 @@ SCHEDULE_STEPS, SCHEDULE_SHARE = 128, 0.01
 
 def take_all(pending: deque[T]) -> list[T]:
     """Safe while another thread appends."""
-    return list(map(deque.popleft, repeat(pending, len(pending))))
+    return [pending.popleft() for _ in range(len(pending))]
 
 
 def _may_use_mps() -> bool:

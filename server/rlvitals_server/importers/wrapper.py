@@ -152,11 +152,12 @@ def wrap(
             threading.Thread(target=_start_local_server, daemon=True).start()
         open_own = functools.partial(OwnRuns, watcher, run, destination, child, program)
         monitor = harmless(_Monitor)(watcher, child, trainings, open_own, bool(name or logdir))
-        while (
-            code := child.wait(IDLE_SECONDS if trainings and not watcher else POLL_SECONDS)
-        ) is None:
+        pause = POLL_SECONDS
+        while (code := child.wait(pause)) is None:
             if monitor:
                 monitor.poll()
+            if trainings and not watcher:
+                pause = IDLE_SECONDS
         if monitor:
             monitor.finish(code)
     courier.close_all()
