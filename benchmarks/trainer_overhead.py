@@ -21,7 +21,6 @@ import os
 import resource
 import statistics
 import tempfile
-import threading
 import time
 import warnings
 from pathlib import Path
@@ -37,6 +36,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from corpus.cases import Shop
 from corpus.harness import Server
+from half_speed.slow_timers import slow_the_timers
 
 
 class Screen(gym.Env):
@@ -125,13 +125,6 @@ def warm_up(device: str) -> float:
     clock, cpu = time.monotonic(), time.process_time()
     PPO("MlpPolicy", "CartPole-v1", n_steps=256, device=device).learn(256)
     return (time.monotonic() - clock) / (time.process_time() - cpu)
-
-
-def slow_the_timers(factor: float) -> None:
-    monotonic, sleep, wait = time.monotonic, time.sleep, threading.Event.wait
-    time.monotonic = lambda: monotonic() / factor
-    time.sleep = lambda seconds: sleep(seconds * factor)
-    threading.Event.wait = lambda event, timeout=None: wait(event, timeout and timeout * factor)
 
 
 def train(case: str, args: argparse.Namespace, url: str | None, together, results) -> None:

@@ -1,9 +1,5 @@
-"""For two processes that share a core: their timers fire as often for each step as if alone."""
+"""`attach_overhead.py` puts this folder on the PYTHONPATH of two commands that share a core."""
 
-import threading
-import time
+from slow_timers import slow_the_timers
 
-_monotonic, _sleep, _wait = time.monotonic, time.sleep, threading.Event.wait
-time.monotonic = lambda: _monotonic() / 2
-time.sleep = lambda seconds: _sleep(seconds * 2)
-threading.Event.wait = lambda event, timeout=None: _wait(event, timeout and timeout * 2)
+slow_the_timers(2)
