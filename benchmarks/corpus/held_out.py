@@ -16,8 +16,8 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
 
 from cases import QUICK, Edit, Reach, Shop, case, edited, envs, net
+from parts import Does, extractor, off_policy, on_policy
 from quiet import Bandit, Rescaled, ppo
-from variants import Does, extractor, off_policy, on_policy
 
 
 @case(6_000, "quiet", "frozen_weights", by=2000)

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from cases import Reach
+from parts import Does, extractor
 from quiet import OneSeed
 from rlvitals import VitalsCallback
 from rlvitals.integrations.sb3 import state
@@ -18,7 +19,7 @@ from rlvitals.probes.envs import EnvProbe, Transitions
 from rlvitals.recording.buffer import Buffer
 from support.models import BOX, DISCRETE, VECTOR, Noise, noise_envs, tiny
 from support.spooled import NO_SERVER, Spooled
-from variants import Does, EchoesTheAction, ReusesItsArray, extractor
+from variants import EchoesTheAction, ReusesItsArray
 
 
 @pytest.fixture(autouse=True)
