@@ -13,7 +13,6 @@ from rlvitals.probes.mismatch import FirstRatioProbe
 from rlvitals.probes.outputs import (
     MASKED_LOGIT,
     GaussianProbe,
-    HeldOutput,
     LogitProbe,
     Reduced,
     TensorProbe,
@@ -152,8 +151,8 @@ class DistributionProbes:
 class _RatioProbe(TensorProbe):
     """Rows are (step, ratios)."""
 
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        ratios = torch.stack([row[1] for row in rows]).reshape(len(rows), -1)
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        ratios = tables[0].reshape(len(tables[0]), -1)
         return {signals.LOG_RATIO_MAX: _log_sizes(ratios).amax(1)}
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import repeat, starmap
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -30,7 +31,18 @@ SCHEDULE_STEPS, SCHEDULE_SHARE = 128, 0.01
 
 def take_all(pending: deque[T]) -> list[T]:
     """Safe while another thread appends."""
-    return [pending.popleft() for _ in range(len(pending))]
+    return list(starmap(pending.popleft, repeat((), len(pending))))
+
+
+def take_columns(cells: list[Any], width: int) -> list[list[Any]]:
+    """Of rows that were added end to end, which leaves the garbage collector nothing to count.
+
+    Safe while another thread adds whole rows.
+    """
+    count = len(cells)
+    columns = [cells[column:count:width] for column in range(width)]
+    del cells[:count]
+    return columns
 
 
 def _may_use_mps() -> bool:

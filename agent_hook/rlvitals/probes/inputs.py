@@ -1,18 +1,18 @@
 """Observations, rewards and actions."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from rlvitals.guest import harmless
 from rlvitals.probes.envs import EnvProbe, Transitions
-from rlvitals.probes.hub import HELD_BYTES, Hub, take_all
+from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 from rlvitals.recording.memory import release_free_heap
@@ -27,6 +27,7 @@ COPIED_BYTES = 64 * 2**10
 PASSING_BYTES = 8 * 2**20
 # What is left of that is given back to the system once this much has passed.
 RELEASE_BYTES = 64 * 2**20
+_CELLS = 10  # that `InputProbe.add` holds for a step
 _COUNTED_IN: dict[events.Spoilt, str] = {
     "observation": signals.NONFINITE_OBS,
     "reward": signals.NONFINITE_REWARD,
@@ -44,9 +45,7 @@ class _Step(NamedTuple):
     terminal: Mapping[int, Any] | None
 
     @classmethod
-    def of(
-        cls, step: int, seen: Any, reward: Array, action: Any, raw: Any, terminal: Any, *_: object
-    ) -> "_Step":
+    def of(cls, step: int, seen: Any, reward: Any, action: Any, raw: Any, terminal: Any) -> "_Step":
         return cls(step, by_key(seen), reward, action, raw and (by_key(raw[0]), raw[1]), terminal)
 
 
@@ -78,11 +77,13 @@ class InputProbe:
     ) -> None:
         self._hub, self._scales, self._action_bounds = hub, scales or {}, action_bounds
         self._envs = envs
-        # The arguments of `add`, as bare tuples for speed.
-        self._pending: deque[tuple[Any, ...]] = deque()
+        # The arguments of `add`, end to end. A small array is there as its bytes and its type,
+        # since holding arrays slows the making of every later one.
+        self._pending: list[Any] = []
+        self._latest: tuple[Any, ...] = ()  # for the arrays' shapes
         self._keep: Callable[[Any], Any] = self._keep_first
         self._reduced = Buffer()
-        self._most_rows = self._passing_bytes = self._passed = self._unreleased = 0
+        self._most_cells = self._passing_bytes = self._passed = self._unreleased = 0
         self._raw_was_bad = {"observation": False, "reward": False}
 
     def add(
@@ -97,10 +98,24 @@ class InputProbe:
     ) -> None:
         """`truncated` says of each env whose episode ended whether it was cut short."""
         # An env may reuse its arrays, and a trainer may bootstrap the rewards in place.
-        seen = self._keep(observation)
-        originals = raw and (self._keep(raw[0]), np.array(raw[1]))
-        self._pending.append((step, seen, np.array(reward), action, originals, terminal, truncated))
-        if len(self._pending) >= self._most_rows:
+        if self._most_cells and type(observation) is ndarray:
+            seen, seen_as = observation.tobytes(), observation.dtype
+        else:
+            seen, seen_as, observation = self._keep(observation), None, None
+        if type(reward) is not ndarray:
+            reward = np.asarray(reward)
+        taken: Any = action
+        taken_as = None
+        if type(action) is ndarray:
+            taken, taken_as = action.tobytes(), action.dtype
+        if raw:
+            raw = self._keep(raw[0]), np.array(raw[1])
+        self._latest, cells = (observation, reward, action), self._pending
+        cells += (
+            step, seen, seen_as, reward.tobytes(), reward.dtype, taken, taken_as,
+            raw, terminal, truncated,
+        )  # fmt: skip
+        if len(cells) >= self._most_cells:
             with self._hub.lock, np.errstate(all="ignore"):
                 self._reduce()
             self._passed += self._passing_bytes
@@ -122,7 +137,7 @@ class InputProbe:
             self._keep, self._passing_bytes = by_key, size
         else:
             self._keep = partial(by_key, copy=True) if isinstance(observation, dict) else np.array
-            self._most_rows = HELD_BYTES // max(1, size)
+            self._most_cells = _CELLS * (HELD_BYTES // max(1, size))
         return self._keep(observation)
 
     @harmless
@@ -141,9 +156,10 @@ class InputProbe:
         out.items.extend(take_all(self._reduced.items))
 
     def _reduce(self) -> None:
-        if not (rows := take_all(self._pending)):
+        if not self._pending:
             return
-        steps, seen, given, taken, raws, terminals, truncations = zip(*rows, strict=True)
+        steps, *arrays, raws, terminals, truncations = take_columns(self._pending, _CELLS)
+        seen, given, taken = map(_thawed, arrays[::2], arrays[1::2], self._latest)
         observations, rewards = _tables(seen), _table(given)
         envs = len(next(iter(by_key(seen[0]).values())))
         columns, largest_feature = self._observation_extremes(observations, envs)
@@ -153,14 +169,14 @@ class InputProbe:
         actions = None
         if self._action_bounds is not None:
             centre, half_range = self._action_bounds
-            actions = _table(taken).reshape(len(rows), -1, len(centre))
+            actions = _table(taken).reshape(len(steps), -1, len(centre))
             columns[signals.ACTION_SCALE] = (np.abs(actions - centre) / half_range).max(axis=(1, 2))
 
         suspects = {
             "observation": ~np.isfinite(columns[signals.OBS_ABS_MAX]),
             "reward": ~np.isfinite(columns[signals.REWARD_ABS_MAX]),
         }
-        endings = list(compress(range(len(rows)), terminals))
+        endings = list(compress(range(len(steps)), terminals))
         if not _are_finite([last for index in endings for last in terminals[index].values()]):
             suspects["observation"][endings] = True
         if raws[0]:
@@ -171,9 +187,10 @@ class InputProbe:
                 if table.dtype.kind == "f":
                     suspects["observation"] |= ~np.isfinite(table).all(axis=1)
         for what, name in _COUNTED_IN.items():
-            columns[name] = np.zeros(len(rows))
+            columns[name] = np.zeros(len(steps))
             for index in suspects[what].nonzero()[0]:
-                columns[name][index] = self._count_bad(what, _Step.of(*rows[index]))
+                row = (column[index] for column in (steps, seen, given, taken, raws, terminals))
+                columns[name][index] = self._count_bad(what, _Step.of(*row))
         self._reduced.add_columns(steps[:1], {signals.OBS_LARGEST_FEATURE: [largest_feature]})
         self._reduced.add_columns(counters := np.array(steps), columns)
         if self._envs:
@@ -227,8 +244,21 @@ class InputProbe:
         return count
 
 
-def _table(arrays: Sequence[Any]) -> Array:
+def _thawed(held: list[Any], types: list[Any], like: Any) -> Any:
+    """By step. What has no type was held as it is."""
+    shape = np.shape(like)[1:]
+    if types[0] is not None and types.count(types[0]) == len(types):
+        return np.frombuffer(b"".join(held), types[0]).reshape(len(held), -1, *shape)
+    return [
+        each if kind is None else np.frombuffer(each, kind).reshape(-1, *shape)
+        for each, kind in zip(held, types, strict=True)
+    ]
+
+
+def _table(arrays: Any) -> Array:
     """One row for each step."""
+    if isinstance(arrays, ndarray):
+        return arrays.reshape(len(arrays), -1)
     whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
     return whole.reshape(len(arrays), -1)
 

@@ -1,19 +1,19 @@
 """What the networks put out: logits, Gaussians, values and log-ratios."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
-from rlvitals.probes.hub import HELD_BYTES, Hub, take_all
+from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
-HeldOutput = tuple[Any, ...]  # the step, a detached tensor, and whatever else the probe needs
 Reduced = dict[str, Tensor]
 
 # Trainers give masked actions a logit below this. Nothing that is learnt sinks so low unnoticed.
@@ -25,28 +25,47 @@ class TensorProbe:
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._pending: deque[HeldOutput] = deque()
+        self._pending: list[Any] = []  # rows, end to end
+        # Of each part of those rows: its shape, and its type if it is there as bytes.
+        self._layout: list[Any] = []
         self._reduced: deque[tuple[list[int], Reduced]] = deque()
-        self._most_rows = 0
+        self._most_cells, self._copies = 0, True
 
-    def add(self, *row: Any) -> None:
-        self._pending.append(row)
-        if len(self._pending) >= self._most_rows:
-            self._most_rows = HELD_BYTES // max(1, row[1].numel() * row[1].element_size())
-            if len(self._pending) >= self._most_rows:
-                with self._hub.lock:
-                    self._reduce_pending()
+    def add(self, step: int, *parts: Any) -> None:
+        """Detached tensors or arrays. The last may be None."""
+        layout: list[Any] = []
+        row: list[Any] = [step]
+        for part in parts:
+            # Small tensors that are held split up the heap, which slows the trainer's own.
+            if type(part) is Tensor and self._copies:
+                try:
+                    part = part.numpy()  # noqa: PLW2901
+                except (TypeError, RuntimeError):  # on a GPU, or of a type that NumPy lacks
+                    self._copies = False
+            if type(part) is ndarray:
+                layout += part.shape, part.dtype
+                row.append(part.tobytes())
+            elif part is not None:
+                row.append(held := torch.as_tensor(part))
+                layout += held.shape, None
+        if layout != self._layout:
+            with self._hub.lock:
+                self._reduce_pending()
+                self._layout = layout
+            self._most_cells = len(row) * (HELD_BYTES // max(1, 4 * math.prod(layout[0])))
+        self._pending += row
+        if len(self._pending) >= self._most_cells:
+            with self._hub.lock:
+                self._reduce_pending()
 
     def _reduce_pending(self) -> None:
-        for _, alike in groupby(take_all(self._pending), key=self.shape_of):
-            rows = list(alike)
-            self._reduced.append(([row[0] for row in rows], self.reduce(rows)))
+        if self._pending:
+            shapes, types = self._layout[::2], self._layout[1::2]
+            steps, *columns = take_columns(self._pending, 1 + len(shapes))
+            self._reduced.append((steps, self.reduce([*map(_table, columns, shapes, types)])))
 
-    def shape_of(self, row: HeldOutput) -> object:
-        return row[1].shape
-
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        """One value for each row, for each series."""
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        """One value for each row, for each series. Each part has the rows on a new first axis."""
         raise NotImplementedError
 
     def drain(self, out: Buffer) -> None:
@@ -65,10 +84,16 @@ class TensorProbe:
         out.add_columns(steps, columns)
 
 
-def _stacked(rows: list[HeldOutput], column: int) -> Tensor:
+def _table(column: list[Any], shape: tuple[int, ...], dtype: Any) -> Tensor:
+    if dtype is None:
+        return torch.stack(column)
+    table = np.frombuffer(bytearray().join(column), dtype)
+    return torch.from_numpy(table.reshape(len(column), *shape))
+
+
+def _by_env(table: Tensor) -> Tensor:
     """Rows by envs by width."""
-    shape = rows[0][column].shape
-    return torch.cat([row[column] for row in rows]).reshape(len(rows), -1, shape[-1])
+    return table.reshape(len(table), -1, table.shape[-1])
 
 
 class LogitProbe(TensorProbe):
@@ -82,16 +107,13 @@ class LogitProbe(TensorProbe):
         super().__init__(hub)
         self._branches, self._binary = list(branches), binary
 
-    def shape_of(self, row: HeldOutput) -> object:
-        return row[1].shape, row[2] is None
-
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        logits = _stacked(rows, 1).float()
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        logits = _by_env(tables[0]).float()
         reduced: Reduced = {}
-        if rows[0][2] is None:
+        if not tables[1:]:
             legal = ~(logits <= MASKED_LOGIT)  # for a caller who has already masked them
         else:
-            legal = _masks([row[2] for row in rows], logits)
+            legal = tables[1].to(logits.device, torch.bool, non_blocking=True).reshape(logits.shape)
             counts = self._by_branch(legal, False).sum(-1).amin(-1)
             reduced[signals.MASK_SPARSITY] = 1 - legal.float().mean((1, 2))
             reduced[signals.LEGAL_ACTIONS_MIN], reduced["poorest_env"] = counts.min(1)
@@ -135,19 +157,11 @@ class LogitProbe(TensorProbe):
             out.add_columns(steps[had_choice], {signals.ENTROPY_SHARE: entropy[had_choice]})
 
 
-def _masks(masks: list[Any], like: Tensor) -> Tensor:
-    if isinstance(masks[0], Tensor):
-        whole = torch.stack(masks)
-    else:
-        whole = torch.from_numpy(np.array(masks, dtype=bool))
-    return whole.to(like.device, torch.bool, non_blocking=True).reshape(like.shape)
-
-
 class GaussianProbe(TensorProbe):
     """Rows are (step, means, standard deviations)."""
 
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        means, stds = _stacked(rows, 1), _stacked(rows, 2)
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        means, stds = map(_by_env, tables)
         reduced = {signals.NONFINITE_LOGITS: (~(means.isfinite() & stds.isfinite())).sum((1, 2))}
         reduced[signals.STD_MIN], reduced[signals.STD_MIN_ACTION] = stds.amin(1).min(1)
         reduced[signals.STD_MAX], reduced[signals.STD_MAX_ACTION] = stds.amax(1).max(1)
@@ -166,19 +180,20 @@ class ValueProbe(TensorProbe):
         super().__init__(hub)
         self._quantile_axis = quantile_axis
 
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        values = torch.cat([tensor for row in rows for tensor in row[1:]])
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        values = torch.cat(tables, 1).flatten(0, 1)
         if self._quantile_axis is not None:
             values = values.mean(self._quantile_axis)
-        values = values.reshape(len(rows), -1)
+        values = values.reshape(len(tables[0]), -1)
         return {signals.VALUE_MIN: values.amin(1), signals.VALUE_MAX: values.amax(1)}
 
 
 class LogRatioProbe(TensorProbe):
     """Rows are (step, new log-probabilities, old ones, and which are not padding or None)."""
 
-    def reduce(self, rows: list[HeldOutput]) -> Reduced:
-        sizes = (_stacked(rows, 1) - _stacked(rows, 2)).abs()
-        if rows[0][3] is not None:
-            sizes = sizes.masked_fill(_stacked(rows, 3) <= 1e-8, 0)
+    def reduce(self, tables: list[Tensor]) -> Reduced:
+        new, old, *unpadded = map(_by_env, tables)
+        sizes = (new - old).abs()
+        if unpadded:
+            sizes = sizes.masked_fill(unpadded[0] <= 1e-8, 0)
         return {signals.LOG_RATIO_MAX: sizes.amax((1, 2))}

@@ -206,12 +206,16 @@ class Monitor:
         elif len(args) > 1:
             args = (args[0], first, *args[2:])
         self.instruments.between_cycles()
-        self.in_rollout = True
+        self.in_rollout, values = True, self.instruments.networks.rollout_values
+        if values:
+            values.begin_rollout()
         try:
             result = self._watching(collect, *args, **kwargs)
         finally:
             self.in_rollout = self.instruments.networks.acting = False
-            first.step_locals = {}  # it is among them, and the cycle would keep an observation
+            if values:
+                values.end_rollout()
+            first.step_locals[0] = {}  # it is among them, and the cycle would keep an observation
         self._stopped_by_callback = not getattr(result, "continue_training", result)
         if self._unsettled:
             self._settle("exploration_rate")
@@ -282,26 +286,31 @@ class _FirstInLine:
     """Stands in for the user's callbacks, so the probes see each step before any of them does."""
 
     def __init__(self, callback: Any, monitor: Monitor) -> None:
-        self._callback = callback
-        self._after_env_step = (monitor if monitor.brake else monitor.instruments).after_env_step
-        self._networks, self._pace = monitor.instruments.networks, monitor.instruments.pace
-        self.step_locals: dict[str, Any] = {}
+        after_env_step = (monitor if monitor.brake else monitor.instruments).after_env_step
+        networks, pace = monitor.instruments.networks, monitor.instruments.pace
+        clock = time.perf_counter
+        self.step_locals: list[dict[str, Any]] = [{}]
+        latest = self.step_locals
+
+        def update_locals(locals_: dict[str, Any]) -> None:
+            latest[0] = locals_
+            callback.update_locals(locals_)
+
+        def on_rollout_start() -> None:
+            callback.on_rollout_start()
+            networks.acting = True
+
+        def on_step() -> Any:
+            after_env_step(latest[0])
+            started = clock()
+            carry_on = callback.on_step()
+            pace.callbacks += clock() - started
+            networks.acting = True
+            return carry_on
+
+        # No methods, since `__getattr__` slows the reading of every attribute.
+        self._callback, self.update_locals = callback, update_locals
+        self.on_rollout_start, self.on_step = on_rollout_start, on_step
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._callback, name)
-
-    def on_rollout_start(self) -> None:
-        self._callback.on_rollout_start()
-        self._networks.acting = True
-
-    def update_locals(self, locals_: dict[str, Any]) -> None:
-        self.step_locals = locals_
-        self._callback.update_locals(locals_)
-
-    def on_step(self) -> Any:
-        self._after_env_step(self.step_locals)
-        started = time.perf_counter()
-        carry_on = self._callback.on_step()
-        self._pace.callbacks += time.perf_counter() - started
-        self._networks.acting = True
-        return carry_on

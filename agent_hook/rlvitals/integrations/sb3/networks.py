@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from rlvitals.guest import harmless, report_fault
 from rlvitals.integrations.sb3 import description
 from rlvitals.integrations.sb3.placing import Placer
+from rlvitals.integrations.sb3.values import RolloutValues
 from rlvitals.probes.compiled import eager
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import HELD_BYTES, Hub
@@ -35,6 +37,7 @@ class NetworkTaps:
         self.last_batch: Any = None  # the minibatch that is being learnt from
         self.unmeasured: list[str] = []
         self.gradients = GradientProbe(hub)
+        self.rollout_values: RolloutValues | None = None
         self._model, self._hub = model, hub
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._saturation: SaturationProbe | None = None
@@ -142,10 +145,15 @@ class OnPolicyTaps(NetworkTaps):
         model, policy, hub = self._model, self._model.policy, self._hub
         self._logits: Tensor | None = None
         self._listening = False
-        self._values, self._ratios = ValueProbe(hub), LogRatioProbe(hub)
+        self._ratios = LogRatioProbe(hub)
         self._outputs = _output_probe(model.action_space, hub, _is_maskable(policy))
         self._gaussian = isinstance(self._outputs, GaussianProbe)
-        hub.probes[:0] = [self._outputs, self._values, self._first_ratio, self._ratios]
+        hub.probes[:0] = [self._outputs, self._first_ratio, self._ratios]
+        if isinstance(getattr(model.rollout_buffer, "values", None), np.ndarray):
+            self.rollout_values = RolloutValues(model, hub)
+            hub.probes.insert(1, self.rollout_values)
+        else:
+            self._cannot_measure("values")
         self._is_compiled = self._samples_in_updates = self._placer.is_compiled(policy)
         self._tap(policy, "outputs", forward=Direct(self._acting), evaluate_actions=self._evaluate)
         self._placer.place(model.rollout_buffer, get=self._minibatches)
@@ -205,8 +213,6 @@ class OnPolicyTaps(NetworkTaps):
             step = model.num_timesteps + model.n_envs
             if self._is_compiled and result is not None:
                 output = _parameters(model.policy.action_dist)
-            if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Tensor):
-                self._values.add(step, result[1])
             if not isinstance(output, Tensor) or output.ndim != 2:
                 if result is not None:
                     self._cannot_measure("logits or σ")
