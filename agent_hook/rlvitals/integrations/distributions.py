@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Normal
 
-from rlvitals.guest import harmless
+from rlvitals.guest import harmless, report_fault
 from rlvitals.integrations.patching import patch, replace
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.distributions import Draw, Node
@@ -99,7 +99,7 @@ def _constructing(construct: Method, is_categorical: bool) -> Method:
         try:
             construct(distribution, *args, **kwargs)
         except ValueError:  # NaN is refused, and is what matters most
-            _tell(distribution, None)
+            harmless(_tell)(distribution, None)
             raise
 
     return init
@@ -109,13 +109,15 @@ def _sampling(draw: Method) -> Method:
     def sample(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
         drawn = draw(distribution, *args, **kwargs)
         if _listener is not None and not is_traced():
-            _tell(distribution, drawn)
+            try:  # not `harmless`, whose own call costs as much as a probe
+                _tell(distribution, drawn)
+            except Exception as error:
+                report_fault("a distribution's hook", error)
         return drawn
 
     return sample
 
 
-@harmless
 def _tell(distribution: Any, sample: Tensor | None) -> None:
     # From `vars`, since asking a distribution for what it lacks makes it work that out and keep it.
     held, std = vars(distribution), None

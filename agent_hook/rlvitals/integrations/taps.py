@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rlvitals.guest import say_once
-from rlvitals.integrations.patching import patch
+from rlvitals.integrations.patching import replace
 from rlvitals.probes.compiled import is_traced
-from rlvitals.probes.shadow import Shadow
+from rlvitals.probes.shadow import Direct, Shadow
 
 Method = Callable[..., Any]
 
@@ -27,6 +27,9 @@ class Taps:
     def give_up(self, what: str, reason: str) -> None:
         self._unmeasured.setdefault(what, reason)
 
+    def _stumble(self, what: str, error: Exception) -> None:
+        self.give_up(what, f"{type(error).__name__}: {str(error)[:100]}")
+
     def guard(self, what: str, observer: Method) -> Method:
         """It returns None once `what` has been given up."""
 
@@ -36,7 +39,7 @@ class Taps:
             try:
                 return observer(*args, **kwargs)
             except Exception as error:
-                return self.give_up(what, f"{type(error).__name__}: {str(error)[:100]}")
+                return self._stumble(what, error)
 
         return guarded
 
@@ -53,28 +56,37 @@ class Taps:
 
         A class is patched for good, and any other object is shadowed until `remove`.
         """
-        before, after, failed = (
-            each and self.guard(what, each) for each in (before, after, failed)
-        )
+        unmeasured, failed = self._unmeasured, failed and self.guard(what, failed)
 
-        def look_on(theirs: Method, /, *args: Any, **kwargs: Any) -> Any:
-            if is_traced():
-                return theirs(*args, **kwargs)
-            if before:
-                before(*args, **kwargs)
-            try:
-                result = theirs(*args, **kwargs)
-            except BaseException as error:
-                if failed:
-                    failed(error)
-                raise
-            if after:
-                after(result, *args, **kwargs)
-            return result
+        def looking_on(theirs: Method) -> Method:
+            # Without `guard`, since some are called at every step.
+            def look_on(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+                if what in unmeasured or is_traced():
+                    return theirs(owner, *args, **kwargs)
+                seen = (owner, *args) if is_class else args
+                try:
+                    if before:
+                        before(*seen, **kwargs)
+                except Exception as error:
+                    self._stumble(what, error)
+                try:
+                    result = theirs(owner, *args, **kwargs)
+                except BaseException as error:
+                    if failed:
+                        failed(error)
+                    raise
+                try:
+                    if after and what not in unmeasured:
+                        after(result, *seen, **kwargs)
+                except Exception as error:
+                    self._stumble(what, error)
+                return result
 
-        if isinstance(target, type):
-            self.guard(what, patch)(target, method, look_on)
-        elif shadow := self.guard(what, Shadow)(target, **{method: look_on}):
+            return look_on
+
+        if is_class := isinstance(target, type):
+            self.guard(what, replace)(target, method, looking_on)
+        elif shadow := self.guard(what, Shadow)(target, **{method: Direct(looking_on)}):
             self._shadows.append(shadow)
 
     def remove(self) -> None:

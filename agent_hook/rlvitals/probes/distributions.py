@@ -27,6 +27,7 @@ SEARCHED_NODES, HOPS_TO_LOG_PROB = 100, 8
 # Beyond these logarithms, float32 has no finite ratio above 0.
 LEAST_LOG_RATIO, MOST_LOG_RATIO = -104.0, 88.8
 ROUNDING = 1e-4
+_EXP = "ExpBackward0"
 _KEEP_A_DIFFERENCE = ("Sum", "View", "Squeeze", "Unsqueeze", "Clamp", "ToCopy")
 
 
@@ -58,8 +59,6 @@ class DistributionProbes:
 
     def add(self, step: int, draws: Sequence[Draw], envs: int) -> None:
         """All that was drawn for one action of each env."""
-        if len(draws) == 1 and self._add_usual(step, draws[0], envs):
-            return
         if gaussians := [draw for draw in draws if draw.std is not None]:
             means = _side_by_side([draw.output for draw in gaussians], envs)
             self._gaussians.add(step, means, _side_by_side([d.std for d in gaussians], envs))
@@ -76,7 +75,7 @@ class DistributionProbes:
             logits = self._latest_logits = _side_by_side([d.output for d in discrete], envs)
             self._logits.add(step, logits, ~(logits <= MASKED_LOGIT) if self._has_masks else None)
 
-    def _add_usual(self, step: int, draw: Draw, envs: int) -> bool:
+    def add_usual(self, step: int, draw: Draw, envs: int) -> bool:
         """The short way, for one row of outputs for each env."""
         output, std = draw.output, draw.std
         if output.shape[:-1] != (envs,):
@@ -99,7 +98,7 @@ class DistributionProbes:
         """`log_probs` are the nodes of those that were worked out with a gradient."""
         first, is_first = self._first_ratio, self._first_ratio.wanted
         first.wanted = False
-        if (node := self._find_ratio(loss.grad_fn, log_probs)) is None:
+        if (node := self._find_ratio(loss.grad_fn, log_probs, is_first)) is None:
             return
         ratio = node._saved_result.detach()
         self._ratios.add(self._hub.counter(), ratio)
@@ -119,13 +118,13 @@ class DistributionProbes:
             self._has_broadcast = True
             self._events.add_event(shapes, self._hub.counter())
 
-    def _find_ratio(self, root: Node, log_probs: Sequence[Node]) -> Node | None:
+    def _find_ratio(self, root: Node, log_probs: Sequence[Node], is_first: bool) -> Node | None:
         """The trainer's own exp(new - old). Its loss is built the same way each time."""
         node = root
         for index in self._path:
             below = node.next_functions if node else ()
             node = below[index][0] if index < len(below) else None
-        if _is_ratio(node, log_probs):
+        if self._path and not is_first and type(node).__name__ == _EXP:
             return node
         paths: dict[Node, list[int]] = {root: []}
         waiting = [root] if root else []
@@ -168,7 +167,7 @@ def _side_by_side(parts: list[Any], envs: int) -> Tensor:
 
 
 def _is_ratio(node: Node | None, log_probs: Sequence[Node]) -> bool:
-    if node is None or node.name() != "ExpBackward0":
+    if node is None or node.name() != _EXP:
         return False
     difference = node.next_functions[0][0]
     while difference.name().startswith(_KEEP_A_DIFFERENCE) and difference not in log_probs:

@@ -39,7 +39,7 @@ class TensorProbe:
             # Small tensors that are held split up the heap, which slows the trainer's own.
             if type(part) is Tensor and self._copies:
                 try:
-                    part = part.numpy()  # noqa: PLW2901
+                    part = part.numpy()
                 except (TypeError, RuntimeError):  # on a GPU, or of a type that NumPy lacks
                     self._copies = False
             if type(part) is ndarray:

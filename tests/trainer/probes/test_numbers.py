@@ -14,6 +14,11 @@ from torch.nn.utils import clip_grad_norm_
 
 from rlvitals import Run, VitalsCallback
 from rlvitals.probes import gradients
+from rlvitals.probes.hub import Hub
+from rlvitals.probes.inputs import InputProbe
+from rlvitals.probes.outputs import LogitProbe
+from rlvitals.protocol import signals
+from rlvitals.recording.buffer import Buffer
 from support.models import (
     BOX,
     BRANCHES,
@@ -384,3 +389,20 @@ def test_weights_are_sampled_and_still_found_spoilt_at_their_very_step(steps_aft
     assert (first["step"], first["data"]["what"]) == (spoilt_at, "weights")
     assert recorded["nonfinite_weights"].tolist() == [0] * (spoilt_at - 1) + [2] * (1 + steps_after)
     assert len(recorded["weight_norm"]) == gradients.CLOSELY_WATCHED_STEPS + 1 + steps_after
+
+
+def test_what_changes_its_type_or_is_overwritten_between_drains_is_read_as_it_was():
+    buffer = Buffer()
+    hub = Hub(buffer, lambda: 99)
+    hub.probes += [inputs := InputProbe(hub), logits := LogitProbe(hub)]
+    for step, kind in enumerate(["f4", "f4", "i4", "f8", "i8", "i8"], 1):
+        numbers = np.array([[step, 0]], kind)
+        inputs.add(step, numbers, numbers[:, 0])
+        logits.add(step, torch.from_numpy(numbers), None if step % 3 else [[True, False]])
+        numbers[:] = -1
+    hub.drain()
+
+    blocks = [block for contents in buffer.take(1000) for block in contents.blocks]
+    for name in (signals.OBS_MAX, signals.REWARD_MIN, signals.LOGIT_MAX):
+        found = [value for block in blocks for value in block.columns.get(name, ())]
+        assert found == [1, 2, 3, 4, 5, 6]

@@ -105,7 +105,8 @@ class Envs:
             for env, action in self._actions.items():
                 actions[env] = np.ravel(action)[: actions.shape[1]]
         step = self._watch.hub.counter()
-        self._inputs.add(step, observation, rewards, actions, None, terminal or None, ended)
+        seen = observation.get("", observation)
+        self._inputs.add(step, seen, rewards, actions, None, terminal or None, ended)
 
     def drain(self, out: Buffer) -> None:
         if self._inputs:

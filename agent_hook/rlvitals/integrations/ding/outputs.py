@@ -117,8 +117,8 @@ class Outputs:
         self._logits.add(self._watch.hub.counter(), logits, None if mask is None else _joined(mask))
 
     def _values_in(self, values: Tensor | list[Tensor]) -> None:
-        parts = values if isinstance(values, list) else [values]
-        flat = torch.cat([part.detach().ravel() for part in parts])
+        whole = torch.cat([*map(torch.ravel, values)]) if isinstance(values, list) else values
+        flat = (whole.detach() if whole.requires_grad else whole).ravel()
         if (normaliser := vars(self._policy).get("_running_mean_std")) is not None:
             flat = flat * float(normaliser.std)
         if flat.numel():

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rlvitals.integrations.torch_loop.steps import on_host
 from rlvitals.probes.inputs import Array, centre_and_half_width
 
 Mapping = Literal["direct", "scaled", "squashed", "unknown"]
@@ -17,6 +18,10 @@ def bounds_of(space: Any) -> tuple[Array, Array] | None:
     return centre_and_half_width(space.low, space.high)
 
 
+def _rows(action: Any, envs: int) -> Array:
+    return np.asarray(on_host(action), float).reshape(envs, -1)
+
+
 class ActionMapping:
     """Found by trying the usual ones on the first steps."""
 
@@ -24,24 +29,22 @@ class ActionMapping:
         self._centre, self._half = bounds
         self._possible: list[Mapping] = ["direct", "scaled", "squashed"]
         self._tries = STEPS_TO_TELL
+        self.kind, self.is_settled = self._possible[0], False
 
-    @property
-    def kind(self) -> Mapping:
-        return self._possible[0] if self._possible else "unknown"
-
-    @property
-    def is_settled(self) -> bool:
-        return not self._tries
-
-    def raw(self, action: Array, drawn: Array) -> Array:
-        """The action as it would be without clipping, in the env's units."""
-        if self._tries:
+    def raw(self, action: Any, drawn: Array | None, envs: int) -> Array:
+        """The action as it would be without clipping, in the env's units, with a row for each."""
+        if drawn is None:
+            return _rows(action, envs)
+        drawn = drawn.reshape(envs, -1)
+        if not self.is_settled:
             self._tries -= 1
             if np.isfinite(drawn).all():
-                self._possible = [k for k in self._possible if self._fits(k, action, drawn)]
+                taken = _rows(action, envs)
+                self._possible = [k for k in self._possible if self._fits(k, taken, drawn)]
+            self.kind, self.is_settled = (*self._possible, "unknown")[0], not self._tries
         if self.kind == "direct":
             return drawn
-        return self._centre + self._half * drawn if self.kind == "scaled" else action
+        return self._centre + self._half * drawn if self.kind == "scaled" else _rows(action, envs)
 
     def _fits(self, kind: Mapping, action: Array, drawn: Array) -> bool:
         centre, half = self._centre, self._half

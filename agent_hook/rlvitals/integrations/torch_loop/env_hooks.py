@@ -5,11 +5,13 @@ import operator
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, Protocol
 
+from rlvitals.guest import report_fault
 from rlvitals.integrations.patching import in_place_of
 from rlvitals.integrations.torch_loop.places import Place, place_of
 
@@ -49,6 +51,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 _listener: Listener | None = None
 _hooked: set[type] = set()
+# The classes of the envs that the script itself has reset, with their bases.
+_outermost: "weakref.WeakSet[type]" = weakref.WeakSet()
+_resting: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
 def listen(listener: Listener | None) -> None:
@@ -63,10 +68,31 @@ def listen(listener: Listener | None) -> None:
             _hook_new_subclasses(base)
 
 
+def rest_within(env: Any, layers: list[Any]) -> None:
+    """Spare each wrapper its hook. An env that is to be stepped by itself is reset first."""
+    _note_outermost(type(env))
+    for kind in {base for layer in layers for base in type(layer).__mro__}.difference(_outermost):
+        if isinstance(hook := vars(kind).get("step"), _Hooked):
+            _resting.add(kind)
+            kind.step = hook.original  # type: ignore[attr-defined]
+
+
+def _note_outermost(kind: type) -> None:
+    for base in () if kind in _outermost else kind.__mro__:
+        _outermost.add(base)
+        if base in _resting:
+            _resting.remove(base)
+            _hook_method(base, "step")
+
+
+def _hook_method(kind: type, name: str) -> None:
+    if inspect.isfunction(method := inspect.getattr_static(kind, name, None)):
+        setattr(kind, name, _Hooked(method, is_step=name == "step"))
+
+
 def _hook(kind: type) -> None:
     for name in ("step", "reset"):
-        if inspect.isfunction(method := inspect.getattr_static(kind, name, None)):
-            setattr(kind, name, _Hooked(method, is_step=name == "step"))
+        _hook_method(kind, name)
     subclass: type
     for subclass in type.__subclasses__(kind):
         _hook(subclass)
@@ -86,17 +112,17 @@ class _Hooked:
     """A class of the script's is pickled whole, and must take only its own method along."""
 
     def __init__(self, original: Method, is_step: bool) -> None:
-        self._original = original
+        self.original = original
         self._function = _watching(original, is_step)
 
     def __get__(self, env: Any, _: type | None = None) -> Method:
         if env is None:
             return self._function
         # A wrapper's call to the env within is none of ours.
-        return MethodType(self._original if _thread.is_in_env else self._function, env)
+        return MethodType(self.original if _thread.is_in_env else self._function, env)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ([self._original], 0)
+        return operator.getitem, ([self.original], 0)
 
 
 def _watching(method: Method, is_step: bool) -> Method:
@@ -113,7 +139,14 @@ def _watching(method: Method, is_step: bool) -> Method:
         finally:
             _thread.is_in_env = False
         if listener is _listener:
-            (listener.on_step if is_step else listener.on_reset)(call, result)
+            try:  # not `harmless`, whose own call costs as much as a probe
+                if is_step:
+                    listener.on_step(call, result)
+                else:
+                    _note_outermost(type(env))
+                    listener.on_reset(call, result)
+            except Exception as error:
+                report_fault("the env's hook", error)
         return result
 
     return in_place_of(method, watched)

@@ -9,7 +9,7 @@ import numpy as np
 from rlvitals.integrations.torch_loop import description
 from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
-from rlvitals.integrations.torch_loop.steps import Step, on_host
+from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.probes.envs import EnvProbe
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.inputs import Array, InputProbe, Observation
@@ -32,6 +32,7 @@ class EnvTaps:
         self._reduced = Buffer()
         self._inputs: InputProbe | None = None
         self._shapes: object = None
+        self.usual_shape: tuple[int, ...] | None = None  # of the last observation, if it was plain
         # Only while every step is one of all the envs.
         self._regular: EnvProbe | None = None
         self._is_regular = True
@@ -71,6 +72,7 @@ class EnvTaps:
         if (held := self._tallies.get(id(env))) and held[0]() is env:
             return held[1]
         self._is_regular &= not self._tallies
+        self.usual_shape = None
         self._tallies = {key: held for key, held in self._tallies.items() if held[0]() is not None}
         tally = Tally(env, self.count, self._episodes)
         self._tallies[id(env)] = weakref.ref(env), tally
@@ -83,16 +85,23 @@ class EnvTaps:
             self._is_regular = False
         if not step.observation:
             return
-        action = None
-        if self.mapping:
-            action = np.array(on_host(step.action), float).reshape(envs, -1)
-            if drawn is not None:
-                action = self.mapping.raw(action, drawn.reshape(envs, -1))
-        inputs, plain = self._inputs, step.observation.get("")
-        if plain is None or not inputs or self._shapes != ([("", plain.shape)], self._is_regular):
-            inputs = self._inputs_for(step.observation)
-        seen = plain if plain is not None and len(step.observation) == 1 else step.observation
+        action = self.mapping.raw(step.action, drawn, envs) if self.mapping else None
+        inputs, seen = (
+            self._inputs_for(step.observation),
+            step.observation.get("", step.observation),
+        )
+        self.usual_shape = seen.shape if isinstance(seen, np.ndarray) else None
         inputs.add(at, seen, step.rewards, action, None, step.replaced or None, began)
+
+    def add_usual(
+        self, at: int, tally: Tally, seen: Array, rewards: Array, action: Any, drawn: Array | None
+    ) -> None:
+        """A step of all of an env's envs, in `usual_shape`, at which no episode begins or ends."""
+        assert self._inputs
+        if not tally.is_reported:
+            tally.count(rewards)
+        taken = self.mapping.raw(action, drawn, len(rewards)) if self.mapping else None
+        self._inputs.add(at, seen, rewards, taken)
 
     def reset(self, at: int, tally: Tally, envs: Sequence[int] | None, first: Observation) -> None:
         tally.reset(at, envs)

@@ -9,12 +9,14 @@ import numpy as np
 from rlvitals.integrations.torch_loop import steps
 from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.probes.hub import take_all
+from rlvitals.probes.inputs import Array
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
 # Atari's lives end an "episode" several times before its wrapper reports one.
 _REPORTERS = ("RecordEpisodeStatistics", "Monitor")
 _NORMALISERS = ("NormalizeReward", "VecNormalize")
+MOST_UNCOUNTED = 32
 
 Episode = tuple[int, float, int, int]  # step, return, length, env
 
@@ -40,60 +42,77 @@ class Tally:
         self._episodes = episodes
         layers = steps.layers(env)
         names = " ".join(type(layer).__name__ for layer in layers)
-        self._is_reported = any(name in names for name in _REPORTERS)
+        self.is_reported = any(name in names for name in _REPORTERS)
         # A sum of normalised rewards shrinks as the policy learns, and is no reward curve.
-        self.is_blind = not self._is_reported and any(name in names for name in _NORMALISERS)
+        self.is_blind = not self.is_reported and any(name in names for name in _NORMALISERS)
         modes = (getattr(layer, "__dict__", {}).get("metadata") for layer in layers)
         mode = next((m["autoreset_mode"] for m in modes if m and "autoreset_mode" in m), "")
         self._resets_at_next_step = self.width is not None and "NEXT" in str(mode).upper()
         self._returns = np.zeros(self.width or 1)
         self._lengths = np.zeros(self.width or 1, int)
         # Those that will show a new episode at their next step, and whether the last was cut short.
-        self._beginning: dict[int, bool] = {}
+        self.beginning: dict[int, bool] = {}
+        self._uncounted: list[Array] = []
+
+    def count(self, rewards: Array) -> None:
+        """For a step of all the envs at which no episode begins or ends."""
+        self._uncounted.append(rewards.copy())
+        if len(self._uncounted) >= MOST_UNCOUNTED:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self._uncounted:
+            with np.errstate(all="ignore"):
+                self._returns += np.array(self._uncounted, float).sum(axis=0)
+            self._lengths += len(self._uncounted)
+            self._uncounted = []
 
     def add(self, at: int, step: Step) -> dict[int, bool]:
         """Returns the rows that show a new episode, and whether the one before was cut short."""
         began: dict[int, bool] = {}
-        if not self._is_reported:
+        self._catch_up()
+        if not self.is_reported:
             chosen = slice(None) if step.envs is None else step.envs
             with np.errstate(all="ignore"):
                 self._returns[chosen] += step.rewards
             self._lengths[chosen] += 1
-        if not (self._beginning or step.ended):
+        if not (self.beginning or step.ended):
             return began
         envs = range(len(step.rewards)) if step.envs is None else step.envs
         for row, env in enumerate(envs):
-            if env in self._beginning:
-                began[row] = self._beginning.pop(env)
+            if env in self.beginning:
+                began[row] = self.beginning.pop(env)
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         for row, was_cut in step.ended.items():
             self._episodes.have_ends = True
             if row in step.episodes:
-                self._is_reported = True
+                self.is_reported = True
                 self._episodes.pending.append((at, *step.episodes[row], self.first + envs[row]))
             self._finish(at, envs[row])
             if row in step.replaced:
                 began[row] = was_cut
             else:
-                self._beginning[envs[row]] = was_cut
+                self.beginning[envs[row]] = was_cut
         return began
 
     def reset(self, at: int, envs: Sequence[int] | None) -> None:
+        self._catch_up()
         for env in range(len(self._lengths)) if envs is None else envs:
             if self._lengths[env]:
-                self._beginning[env] = True
+                self.beginning[env] = True
                 # Where envs never end an episode, the script does. Elsewhere it has dropped one.
                 self._finish(at, env, counts=not self._episodes.have_ends)
-            elif self._is_reported:
-                self._beginning.setdefault(env, True)
+            elif self.is_reported:
+                self.beginning.setdefault(env, True)
 
     def forget(self) -> None:
         """Something else has stepped the env."""
         self._returns[:] = self._lengths[:] = 0
+        self._uncounted = []
 
     def _finish(self, at: int, env: int, counts: bool = True) -> None:
-        if counts and not (self._is_reported or self.is_blind):
+        if counts and not (self.is_reported or self.is_blind):
             episode = (at, self._returns[env], self._lengths[env], self.first + env)
             self._episodes.pending.append(episode)
         self._returns[env] = self._lengths[env] = 0

@@ -76,7 +76,6 @@ class Loop:
 
     # Envs
 
-    @harmless
     def on_step(self, call: Call, result: Any) -> None:
         draws, self._draws = self._draws, []
         training = self._training
@@ -113,7 +112,6 @@ class Loop:
             self._candidates = [*others[1 - MOST_CANDIDATES :], candidate or Training(start)]
         return self._candidates[-1]
 
-    @harmless
     def on_reset(self, call: Call, result: Any) -> None:
         if self._training and self._newcomers:
             self._end_for_newcomers()
@@ -163,11 +161,13 @@ class Loop:
         return [each for reference in references if (each := reference()) is not None]
 
     def on_draw(self, draw: "Draw") -> None:
-        if training := self._training or self._active():
+        training = self._training or self._active()
+        if training and (draw.sample is None or training.is_sampling):
             training.note_draw(draw)
         if draw.sample is not None:
             self._draws.append(draw)
-            del self._draws[:-MOST_DRAWS]
+            if len(self._draws) > MOST_DRAWS:
+                del self._draws[0]
 
     def on_broadcast(self, shapes: events.Broadcast) -> None:
         if (training := self._active()) and training.networks:

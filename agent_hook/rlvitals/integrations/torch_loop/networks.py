@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rlvitals.guest import harmless
-from rlvitals.integrations.torch_loop import script
+from rlvitals.integrations.torch_loop import script, steps
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.probes import weights
 from rlvitals.probes.compiled import is_traced
@@ -118,9 +118,10 @@ class Networks:
         return events.Snapshot(weights=digested, optimizer=counted, learning_rate=rate)
 
     def acted(
-        self, step: int, draws: list[Draw], envs: int, size: int, taps: EnvTaps
+        self, step: int, draws: list[Draw], envs: int, action: Any, taps: EnvTaps
     ) -> Array | None:
-        """Measure the draws behind an action of `size` numbers. Returns a continuous sample."""
+        """Measure the draws behind an action. Returns a continuous sample."""
+        size = action.size if type(action) is np.ndarray else steps.size_of(action)
         total = first = 0
         while total < size and first > -len(draws):
             first -= 1
@@ -131,15 +132,17 @@ class Networks:
             if first == -1 and size and not total % size and len(last.output) == total // size:
                 self.distributions.add(step, [last], len(last.output))
             return None
-        self.distributions.add(step, draws[first:], envs)
+        if first != -1 or not self.distributions.add_usual(step, last, envs):
+            self.distributions.add(step, draws[first:], envs)
         if first != -1 or last.std is None or last.sample is None or not taps.mapping:
             return None
         if taps.mapping.is_settled:
-            self._note_means(last.output, taps)
+            if not self._saturation or self._saturation.wanted > 0:
+                self._note_means(last.output, taps)
             if taps.mapping.kind in ("squashed", "unknown"):
                 return None
         # Reading it from a GPU costs nothing more, since the script has just waited for it too.
-        return last.sample.float().cpu().numpy().copy()
+        return last.sample.float().numpy(force=True)
 
     def _note_means(self, means: Tensor, taps: EnvTaps) -> None:
         if self._saturation is None and taps.mapping and taps.mapping.kind != "unknown":
@@ -163,8 +166,8 @@ class Networks:
         self._calls.clear()
         self.has_drawn = False
 
-    def after_step(self, step: int, envs: int, q_values: int, replays: bool) -> None:
-        """`q_values` is how many the policy puts out, if it acts on them."""
+    def after_step(self, step: int, envs: int, q_values: int, replays: bool) -> bool:
+        """`q_values` is how many the policy puts out, if it acts on them. True while it looks."""
         self._envs, self._wants_values = envs, replays and not q_values
         self.has_drawn = False
         if self._calls:
@@ -174,6 +177,7 @@ class Networks:
                 self.stop_looking()
         elif self._hook is None and not (self._is_compiled or _has_compiled()):
             self._hook = nn.modules.module.register_module_forward_hook(self._on_call)
+        return self._hook is not None
 
     def stop_looking(self) -> None:
         hook, self._hook = self._hook, None

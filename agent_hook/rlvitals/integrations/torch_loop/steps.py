@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.probes.inputs import Array, Observation
+from rlvitals.recording.buffer import PLAIN_NUMBERS
 
 _NUMERIC = "biuf"
+_PLAIN = PLAIN_NUMBERS | {np.bool_}
 
 
 class Unreadable(Exception):
@@ -56,21 +59,28 @@ def layers(env: Any) -> list[Any]:
         found.append(inner)
 
 
-def read_uneventful(call: Call, result: Any) -> Step | None:
-    """The short way, for plain arrays from all of several envs, with no episode at its end."""
-    if type(result) is not tuple or len(result) not in (4, 5) or len(call.args) != 1 or call.kwargs:
+def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, Array] | None:
+    """The observations and rewards, if they are plain, of all the envs, and end no episode."""
+    if type(result) is not tuple or len(result) not in (4, 5):
         return None
-    observation, rewards, *endings, info = result
-    if not (type(observation) is type(rewards) is np.ndarray and rewards.ndim == 1):
+    observation, rewards, terminated, truncated = result[0], result[1], result[2], result[-2]
+    if type(observation) is not ndarray:
         return None
-    if observation.dtype.kind not in _NUMERIC or rewards.dtype.kind not in _NUMERIC:
-        return None
-    if type(info) not in (list, tuple) and (type(info) is not dict or "env_id" in info):
-        return None
-    for flags in endings:
-        if type(flags) is not np.ndarray or flags.ndim != 1 or True in flags.tolist():
+    if envs is None:
+        is_plain = _PLAIN.issuperset(map(type, (rewards, terminated, truncated)))
+        if not is_plain or terminated or truncated:
             return None
-    return Step(None, {"": observation}, rewards, call.args[0], {}, {}, {})
+        return observation[None], np.array([rewards])
+    if not (type(rewards) is type(terminated) is type(truncated) is ndarray):
+        return None
+    if not terminated.tobytes() == truncated.tobytes() == bytes(envs) or rewards.shape != (envs,):
+        return None
+    info = result[-1]
+    if len(call.args) != 1 or call.kwargs or type(info) is not dict or "env_id" in info:
+        chosen = _envs_of(call, 1, info)
+        if chosen is not None and chosen != [*range(envs)]:
+            return None
+    return observation, rewards
 
 
 def read_step(call: Call, result: Any, is_batch: bool) -> Step:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlvitals.guest import harmless, say_once
 from rlvitals.integrations import attaching
-from rlvitals.integrations.torch_loop import description, script, steps
+from rlvitals.integrations.torch_loop import description, env_hooks, script, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.places import Place
@@ -52,7 +52,8 @@ class Training:
         # Those that are yet to be watched. Until they are used, the script has no name for them.
         self.optimizers: list[Optimizer] = []
         self.networks: Networks | None = None
-        self.has_failed = False
+        self.has_failed = self._has_rested = False
+        self.is_sampling = False  # whether the layers' calls are being looked at
         # Whether it has taken no step of its own since the last update.
         self.has_waited = True
         self._hub = Hub(Buffer(), lambda: self.counter)
@@ -118,29 +119,38 @@ class Training:
     def step(self, call: Call, result: Any, draws: "list[Draw]") -> None:
         now, taps = time.perf_counter(), self._envs or self._taps(call.env)
         if self._is_updating:
-            self._end_update()
+            self._end_update(call.env)
         self._pace.env += now - call.started
         self._stepped_at, self.has_waited = now, False
         tally = taps.tally(call.env)
-        try:
-            step = tally.width and steps.read_uneventful(call, result)
-            step = step or steps.read_step(call, result, bool(tally.width))
-        except steps.Unreadable as why:
-            self._note(f"The env's steps are counted but not measured, since {why}.")
-            step = None
-        self.width = (tally.width or 1) if step is None else len(step.rewards)
-        self.counter += self.width
-        drawn, action = None, step.action if step else steps.action_of(call)
-        self._actions.append((self.counter, action))
+        usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
+        step = None
+        if not (usual and usual[0].shape == taps.usual_shape):
+            usual, step = None, self._read(call, result, bool(tally.width))
+        width = self.width = len(step.rewards) if step else tally.width or 1
+        at = self.counter = self.counter + width
+        drawn, action = None, call.args[0] if call.args else steps.action_of(call)
+        self._actions.append((at, action))
         if networks := self.networks or self._networks():
             if draws:
                 self._has_drawn = True
-                drawn = networks.acted(self.counter, draws, self.width, steps.size_of(action), taps)
-            q_values = taps.choices if self._replays and not self._has_drawn else 0
-            networks.after_step(self.counter, self.width, q_values, self._replays)
-        if step:
-            taps.add(self.counter, tally, step, drawn)
-        self._hub.drain_if_due()
+                drawn = networks.acted(at, draws, width, action, taps)
+            if self.is_sampling or networks.hidden.wanted > 0:
+                q_values = taps.choices if self._replays and not self._has_drawn else 0
+                self.is_sampling = networks.after_step(at, width, q_values, self._replays)
+        if usual:
+            taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
+        elif step:
+            taps.add(at, tally, step, drawn)
+        if time.monotonic() >= self._hub.due:
+            self._hub.drain_if_due()
+
+    def _read(self, call: Call, result: Any, is_batch: bool) -> steps.Step | None:
+        try:
+            return steps.read_step(call, result, is_batch)
+        except steps.Unreadable as why:
+            self._note(f"The env's steps are counted but not measured, since {why}.")
+            return None
 
     def note_draw(self, draw: "Draw") -> None:
         if networks := self.networks or self._networks():
@@ -186,7 +196,10 @@ class Training:
             if not networks.watch(self.optimizers.pop(0)):
                 self._note("It makes too many optimisers for the later ones to be measured.")
 
-    def _end_update(self) -> None:
+    def _end_update(self, env: Any) -> None:
+        if not self._has_rested:
+            self._has_rested = True
+            env_hooks.rest_within(env, steps.layers(env))
         self._is_updating = False
         self._pace.update += max(0.0, self._update_ended - self._stepped_at)
         self._pace.end_cycle()

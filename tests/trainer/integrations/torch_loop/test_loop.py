@@ -109,6 +109,29 @@ def test_each_training_of_a_process_is_a_run_with_its_own_cause(server, tmp_path
     assert (crash["phase"], server.run("raise")["status"]) == ("env", "crashed")
 
 
+WRAPPERS = """
+import gymnasium as gym, types
+from rlvitals.integrations.torch_loop import env_hooks, steps
+def see(call, result): print(type(call.env).__name__)
+env_hooks.listen(types.SimpleNamespace(on_step=see, on_reset=lambda *_: None))
+envs = gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")])
+envs.reset()
+env_hooks.rest_within(envs, steps.layers(envs))
+envs.envs[0].step(0)
+envs.step([0])
+other = gym.make("CartPole-v1")
+other.reset()
+other.step(0)
+envs.step([0])
+"""
+
+
+def test_a_wrapper_that_was_spared_its_hook_is_seen_once_it_is_used_by_itself(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", WRAPPERS)
+
+    assert done.stdout.split() == ["SyncVectorEnv", "TimeLimit", "SyncVectorEnv"]
+
+
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "os._exit(3)"])
 def test_a_loop_with_no_env_says_so_and_ends_as_its_command_does(server, tmp_path, ending):
     script = "import os, sys, time; from support import plain_loop; plain_loop.regression()"
