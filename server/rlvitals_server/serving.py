@@ -100,8 +100,6 @@ def _prepare_process() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # Batches make many small objects and few cycles, so looking for those often is a waste.
     gc.set_threshold(20_000)
-    # A thread that comes back from the database or a socket waits this long for a busy one.
-    sys.setswitchinterval(0.001)
     # Uvicorn raises the signal again when it has stopped, which would skip the closing.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

@@ -16,6 +16,7 @@ from rlvitals_server.shapes import SummaryOut, summary_out
 from rlvitals_server.store import alerts, attempts, runs
 from rlvitals_server.store.database import Session
 from rlvitals_server.store.record import Growth
+from rlvitals_server.store.series import writing
 from rlvitals_server.store.tables import Alert, Attempt, Run
 
 # An alert that is over goes on being listed for so long, in case the trainer missed a reply.
@@ -89,7 +90,11 @@ def ingest_together(services: Services, requests: list[Request]) -> list[Receipt
     receipts: list[Receipt | None] = [None] * len(requests)
     if not any(wanted):
         return receipts
-    with services.database.write() as session, session.no_autoflush:
+    with (
+        services.database.write() as session,
+        session.no_autoflush,
+        writing.gathering(session, services.crowd.is_pressing),
+    ):
         places = attempts.lock_current(session, [each for each in wanted if each])
         for index, request in enumerate(requests):
             if place := places.pop(wanted[index], None):

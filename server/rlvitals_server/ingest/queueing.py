@@ -116,22 +116,29 @@ class IngestQueue:
             return taken
 
     def _store_next(self) -> None:
-        """Called once for each request that is queued, and takes one at least."""
+        """Called once for each request that is queued."""
         while self._waiting:
             for request in self._take(joining=False, most=1):
                 try:
                     request.outcome.set_result(pipeline.ingest_alone(self._services, request.sent))
                 except Exception as error:
                     request.outcome.set_exception(error)
-                return
-            with self._gathering:
-                if 0 < len(self._waiting) < MOST_JOINED:
-                    time.sleep(max(0, self._gathered_at + GATHERING_SECONDS - time.monotonic()))
-                if group := self._take(joining=True, most=MOST_JOINED):
-                    self._gathered_at = time.monotonic()
-            if group:
-                self._store_together(group)
-                return
+                break
+            else:
+                # One joint transaction at a time, since more only take the GIL from alerts.
+                if not self._gathering.acquire(blocking=False):
+                    return  # its thread comes back for the rest
+                try:
+                    self._gather()
+                finally:
+                    self._gathering.release()
+
+    def _gather(self) -> None:
+        if 0 < len(self._waiting) < MOST_JOINED:
+            time.sleep(max(0, self._gathered_at + GATHERING_SECONDS - time.monotonic()))
+        if group := self._take(joining=True, most=MOST_JOINED):
+            self._gathered_at = time.monotonic()
+            self._store_together(group)
 
     def _store_together(self, group: list[_Request]) -> None:
         self._services.crowd.note_wait(self._services.clock() - min(each.arrived for each in group))

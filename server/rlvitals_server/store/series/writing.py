@@ -1,6 +1,7 @@
 """Append points. The caller holds the run's lock."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -20,6 +21,8 @@ from rlvitals_server.store.tables import Chunk, LiveBatch, Run, Series
 MOST_LIVE_BATCHES = 64
 MOST_LIVE_POINTS = 400_000
 MOST_LIVE_COLUMNS = 40_000
+# A server that is pressed lets them go this much further, and compacts when it has caught up.
+PRESSED_FULLNESS = 1.0
 # A leaf is written anew however little it gains. So while a run goes on, series with fewer new
 # points than the first of these stay live, as long as they have no more than the second in all.
 FEW_POINTS, MOST_KEPT_POINTS = 1024, 25_000
@@ -79,6 +82,21 @@ def _joined(blocks: list[wire.Block]) -> wire.Block:
     )
 
 
+@contextmanager
+def gathering(session: Session, is_pressed: bool) -> Iterator[None]:
+    """What is appended within, to any runs, is inserted by one statement at the end."""
+    session.info.update(gathered=[], slack=PRESSED_FULLNESS * is_pressed)
+    yield
+    _insert_gathered(session)
+    del session.info["gathered"], session.info["slack"]
+
+
+def _insert_gathered(session: Session) -> None:
+    if rows := session.info.get("gathered"):
+        session.connection().execute(_INSERT_LIVE, rows)
+        rows.clear()
+
+
 def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Block]:
     """Store blocks whose steps are run steps. Returns them as stored, some as float32."""
     if not blocks:
@@ -94,7 +112,7 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Bl
         run.live_batches * len(latest) / MOST_LIVE_COLUMNS,
     )
     # The runs of a sweep fill up in step, and compacting all at once would hold up their alerts.
-    if fullness >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2:
+    if fullness - session.info.get("slack", 0) >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2:
         if points > MOST_LIVE_POINTS // 2:
             compact_some(session, run, ordered)
             return ordered
@@ -107,7 +125,10 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Bl
 def _add_live(session: Session, run: Run, batch: wire.Batch) -> None:
     payload = wire.pack(batch, narrow=False)  # its sender has seen to that
     row = {"run_id": run.id, "number": run.live_batches, "payload": payload}
-    session.connection().execute(_INSERT_LIVE, row)
+    if "gathered" in session.info:
+        session.info["gathered"].append(row)
+    else:
+        session.connection().execute(_INSERT_LIVE, row)
     run.live_batches += 1
     run.live_points += batch.points
 
@@ -161,6 +182,7 @@ def compact_some(
 
 
 def _take_live(session: Session, run: Run, more: Iterable[wire.Block] = ()) -> dict[str, Points]:
+    _insert_gathered(session)
     payloads = reading.live_payloads(session, run.id)
     live = [block for payload in payloads for block in wire.unpack(payload, widen=False).blocks]
     session.connection().execute(_DELETE_LIVE, {"run": run.id})
