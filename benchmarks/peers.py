@@ -32,6 +32,7 @@ NO_TELEMETRY = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_
 
 class Rlvitals:
     name, ready = "rlvitals", "/healthz"
+    script = "import rlvitals, time; rlvitals.Run('bench').log({{'x': 1}}, 1); time.sleep(60)"
 
     def serve(self, folder, port):
         return ["-m", "rlvitals_server", "serve", "--port", str(port)]
@@ -46,6 +47,11 @@ class Rlvitals:
 
 class Trackio:
     name, ready = "trackio", "/version"
+    script = (
+        "import trackio; trackio.init('bench', 'bench', embed=False, auto_log_gpu=False, "
+        "auto_log_cpu=False).log({{'x': 1}}); trackio.show(host='127.0.0.1', server_port={port}, "
+        "open_browser=False, block_thread=True, share=False)"
+    )
 
     def serve(self, folder, port):
         options = f"host='127.0.0.1', server_port={port}, open_browser=False, block_thread=True"
@@ -63,7 +69,7 @@ class Trackio:
 
 
 class TensorBoard:
-    name, ready = "tensorboard", "/data/runs"
+    name, ready, script = "tensorboard", "/data/runs", None
 
     def serve(self, folder, port):
         options = ["--logdir", folder, "--port", str(port), "--host", "127.0.0.1"]
@@ -90,15 +96,33 @@ def answers(http, path):
         return http.get(path).is_success
 
 
+def options_for(folder: str, port: int) -> dict:
+    homes = dict.fromkeys(("RLVITALS_HOME", "TRACKIO_DIR", "HF_HOME"), folder)
+    variables = os.environ | NO_TELEMETRY | homes | {"RLVITALS_PORT": str(port)}
+    return {"env": variables, "cwd": folder, "stderr": subprocess.DEVNULL}
+
+
+def first_page(tool, python: str, folder: str) -> dict[str, float]:
+    """A script that logs one value, with no server running and nothing stored."""
+    port, figures = free_port(), {}
+    http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120)
+    command, started = [python, "-c", tool.script.format(port=port)], time.perf_counter()
+    script = subprocess.Popen(command, stdout=subprocess.DEVNULL, **options_for(folder, port))
+    try:
+        eventually(lambda: answers(http, "/"), 120)
+        figures["From a script's first line to a page, s"] = time.perf_counter() - started
+        eventually(lambda: tool.has_all(http, 1), 120)
+        figures["And to its value in the API, s"] = time.perf_counter() - started
+    finally:
+        for process in family(script):
+            process.kill()
+        script.wait()
+    return figures
+
+
 def measure(tool, python: str, steps: int, folder: str) -> dict[str, float]:
     port, figures = free_port(), {}
-    url = f"http://127.0.0.1:{port}"
-    homes = dict.fromkeys(("RLVITALS_HOME", "TRACKIO_DIR", "HF_HOME"), folder)
-    options = {
-        "env": os.environ | NO_TELEMETRY | homes,
-        "cwd": folder,
-        "stderr": subprocess.DEVNULL,
-    }
+    url, options = f"http://127.0.0.1:{port}", options_for(folder, port)
     http = httpx.Client(base_url=url, trust_env=False, timeout=120)
     started = time.perf_counter()
     server = subprocess.Popen(
@@ -151,9 +175,12 @@ def main() -> None:
         for tool, python in tools.items():
             with tempfile.TemporaryDirectory() as folder:
                 trials[tool.name].append(measure(tool, python, args.steps, folder))
+            with tempfile.TemporaryDirectory() as folder:
+                trials[tool.name][-1] |= first_page(tool, python, folder) if tool.script else {}
     print(f"| Median of {args.repeats} | {' | '.join(trials)} |\n|---{'|---' * len(trials)}|")
     for row in trials["rlvitals"][0]:
-        cells = [statistics.median(trial[row] for trial in each) for each in trials.values()]
+        measured = [each for each in trials.values() if row in each[0]]
+        cells = [statistics.median(trial[row] for trial in each) for each in measured]
         shown = [f"{cell:.0f}" if cell >= 100 else f"{cell:.3g}" for cell in cells]
         print(f"| {row} | {' | '.join(shown)} |")
 

@@ -1,8 +1,8 @@
 """The FastAPI application."""
 
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -52,28 +52,31 @@ class Readiness(BaseModel):
     version: str
 
 
-def create_app(services: Services) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        stop, services.ready_at = services.stopping, services.clock()
-        workers = [
-            threading.Thread(target=kind(services).run_until, args=(stop,), daemon=True)
-            for kind in (Upkeep, Dispatcher, SpoolCollector)
-        ]
-        for worker in workers:
-            worker.start()
+@contextmanager
+def working(services: Services) -> Iterator[None]:
+    """The threads that work between requests."""
+    stop, services.ready_at = services.stopping, services.clock()
+    workers = [
+        threading.Thread(target=kind(services).run_until, args=(stop,), daemon=True)
+        for kind in (Upkeep, Dispatcher, SpoolCollector)
+    ]
+    for worker in workers:
+        worker.start()
+    try:
         yield
+    finally:
         stop.set()
         services.outbox_changed.set()
         for worker in workers:
             worker.join(timeout=3)
 
+
+def create_app(services: Services) -> FastAPI:
     app = _Application(
         title="rlvitals",
         version=__version__,
         summary="A live training-health monitor for reinforcement learning",
         description=_CONVENTIONS,
-        lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
         # FastAPI's own reference pages load scripts from another host.
         docs_url=None,

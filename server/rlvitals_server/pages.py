@@ -5,15 +5,18 @@ import importlib.util
 import os
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
-from starlette.routing import Mount
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 from rlvitals_server import resources
 from rlvitals_server.errors import NotFound
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 CONTENT_SECURITY_POLICY = "; ".join(
     (
@@ -110,11 +113,16 @@ def _api_reference() -> Response:
     return FileResponse(page, headers=_HEADERS, media_type=_MEDIA_TYPES[".html"])
 
 
-def add_pages(app: FastAPI) -> None:
+def web_files() -> StaticFiles:
+    return _WebFiles(directory=resources.folder("web"), html=True)
+
+
+def add_pages(app: "FastAPI") -> None:
     """Call last, since it answers every path that no route has taken."""
     for name in _LIBRARIES:
         app.add_api_route(f"/{name}", _library, include_in_schema=False)
     app.add_api_route("/docs", _api_reference, include_in_schema=False)
     # First in line, so that each module is not tried against every route of the API.
-    app.router.routes.insert(0, Mount("/js", _WebFiles(directory=resources.folder("web") / "js")))
-    app.mount("/", _WebFiles(directory=resources.folder("web"), html=True), name="web")
+    app.mount("/js", _WebFiles(directory=resources.folder("web") / "js"))
+    app.router.routes.insert(0, app.router.routes.pop())
+    app.mount("/", web_files(), name="web")

@@ -1,6 +1,5 @@
 """Start and stop the server."""
 
-import gc
 import time
 from pathlib import Path
 from typing import Annotated
@@ -28,13 +27,9 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the dashboard and the API."""
-    # What is imported stays for good, and searching it for garbage only delays the start.
-    gc.disable()
     from rlvitals_server import serving
     from rlvitals_server.settings import load_settings
 
-    gc.freeze()
-    gc.enable()
     serving.serve(
         load_settings(
             host=host, port=port, db=db, workers=workers, rules=rules, idle_exit=idle_exit
