@@ -107,6 +107,7 @@ class Buffer:
         self.counter: int | None = None
         self._follower = counter.Follower()
         self._clock_time = 0.0
+        self._names: tuple[Any, ...] = ()
         self.keeps_time = True
         # Asks whoever takes from it to do so now.
         self.hurry: Callable[[], object] = lambda: None
@@ -116,7 +117,9 @@ class Buffer:
         plain = PLAIN_NUMBERS.issuperset(map(type, numbers))
         if not plain:
             numbers = tuple(map(frozen, numbers))
-        self.items.append((step, time.time(), tuple(values), numbers, plain))
+        names, known = tuple(values), self._names
+        self._names = names = known if names == known else names  # most rows share theirs
+        self.items.append((step, time.time(), names, numbers, plain))
 
     def add_columns(self, steps: ArrayLike, columns: Mapping[str, ArrayLike]) -> None:
         arrays = {name: np.asarray(values, np.float64) for name, values in columns.items()}
@@ -155,9 +158,13 @@ class Buffer:
                     row = item if item[4] else _numeric_row(item)
                     if rewound := self._is_restart(row[0], row[2], groups):
                         break
-                    groups.add(row)
-                    points += len(row[2])
                     self._advance(row[0], row[1], clock)
+                    self.items.popleft()
+                    room = (most_points - points - 1) // max(1, len(row[2]))
+                    rows = self._and_its_likes(row, min(left - 1, room))
+                    groups.add(rows)
+                    points, left = points + len(rows) * len(row[2]), left - len(rows)
+                    continue
                 self.items.popleft()
                 left -= 1
             self._follower.last_steps.update(groups.last_steps())
@@ -169,6 +176,22 @@ class Buffer:
             if rewound:
                 self.counter, self._follower = None, counter.Follower()
                 yield None
+
+    def _and_its_likes(self, row: Logged, most: int) -> list[Logged]:
+        """Takes those next in line that only go on from it, and need no look at the clock."""
+        rows, names, step, items = [row], row[2], self.counter or 0, self.items
+        until = self._clock_time + CLOCK_SECONDS
+        for _ in range(most):
+            item: Any = items[0]
+            if type(item) is not tuple or item[2] is not names or not item[4]:
+                break
+            if item[0] < step or not row[1] <= item[1] < until:
+                break
+            step = item[0]
+            rows.append(item)
+            items.popleft()
+        self.counter = step
+        return rows
 
     def _advance(self, step: int, when: float, clock: "_Clock") -> None:
         if self.counter is None or step > self.counter:
@@ -194,9 +217,9 @@ class _RowGroups:
         self._groups: dict[tuple[Any, ...], list[Logged]] = {}
         self._steps: dict[Any, int] = {}
 
-    def add(self, row: Logged) -> None:
-        self._rows.append(row)
-        self._groups.setdefault(row[2], []).append(row)
+    def add(self, alike: list[Logged]) -> None:
+        self._rows += alike
+        self._groups.setdefault(alike[0][2], []).extend(alike)
 
     def last_steps(self) -> dict[Any, int]:
         for names, rows in self._groups.items():
