@@ -27,6 +27,7 @@ from support.servers import RLVITALS, LiveServer
 from support.trainers import FakeTrainer
 
 EPISODES, LENGTH = 200, 20
+IS_THERE = "(selector) => Boolean(document.querySelector(selector))"
 CRASHING = """
 import sys, gymnasium as gym, rlvitals, stable_baselines3 as sb3
 class Flaky(gym.Wrapper):
@@ -96,7 +97,8 @@ def page_seconds(server: LiveServer, run_id: int, restarts: int) -> dict[str, fl
             "page: the reward chart": "[data-chart=reward] .js-plotly-plot",
             "page: the last restart's verdict": f"#timeline a[href$='restart={restarts}'] + small",
         }.items():
-            page.wait_for_selector(selector, timeout=120_000)
+            # Not `wait_for_selector`, which soon looks only twice a second.
+            page.wait_for_function(IS_THERE, arg=selector, polling=20, timeout=120_000)
             figures[name] = time.perf_counter() - began
     return figures
 

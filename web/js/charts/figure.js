@@ -9,6 +9,7 @@ import * as traces from "./traces.js";
 
 const MARGIN = { l: 56, r: 14, t: 20, b: 24 };
 const CHARACTER_PIXELS = 6.5;
+const RULE_PIXELS = 4;
 
 /** Everything so far, and as much again at most if a forecast lies ahead; or the zoomed range. */
 export function shownRange(spec, axis) {
@@ -42,8 +43,8 @@ export function figure({ spec, drawn, axis, log, width, height }) {
       .map(({ source, step }) => axis.x(source, step))
       .filter((x) => x >= range[0] && x <= range[1]);
     // Thousands of restarts would be drawn over each other.
-    const pixelOf = (x) => Math.round((width * (x - range[0])) / (range[1] - range[0]));
-    const apart = new Map(positions.map((x) => [pixelOf(x), x]));
+    const slots = width / RULE_PIXELS / (range[1] - range[0]);
+    const apart = new Map(positions.map((x) => [Math.round(slots * (x - range[0])), x]));
     return traces.upright(alike[0].kind, [...apart.values()], scale, tint);
   });
   const limitLine = ({ value }) =>

@@ -6,11 +6,13 @@ import { nameFor } from "./catalogue.js";
 import { JUST_AFTER } from "./clock.js";
 
 const EPISODES_FOR_SCALE = 10;
+// More would be too short to see as lines, and slow to draw.
+const MOST_PIECES = 200;
 const latestRequest = new WeakMap();
 
 /** Both curves come in one reply, so the second line to ask gets the first one's request. */
-function fetchReward(source, { start, end, max_points }, version) {
-  const key = JSON.stringify([start, end, max_points, version]);
+function fetchReward(source, { start, end, max_points }, points) {
+  const key = JSON.stringify([start, end, max_points, source.run.restarts, points]);
   if (latestRequest.get(source)?.key !== key) {
     const reply = get(`${source.path}/reward`, { start, end, max_points });
     reply.catch(() => latestRequest.delete(source));
@@ -35,7 +37,7 @@ function reportedCurve({ reported, estimated }, restartSteps) {
   return {
     ...Object.fromEntries(["step", "mean", "min", "max"].map((key) => [key, joined(key)])),
     notes: joined("episodes").map(note),
-    breaks: reported.map(({ step }) => step.at(-1)),
+    breaks: reported.length > MOST_PIECES ? [] : reported.map(({ step }) => step.at(-1)),
     shades: refillingSpans(reported, restartSteps),
   };
 }
@@ -73,13 +75,13 @@ export const rewardNames = (source) =>
 /** `reported` and `continuous`, each null if the run has nothing to draw it from. */
 export function rewardLines(source, restartSteps = []) {
   const names = rewardNames(source);
-  const version = [restartSteps.length, ...names.map((name) => source.series.get(name).points)];
+  const points = names.map((name) => source.series.get(name).points);
   const line = (role, curveOf, look) => ({
     source,
     role,
     name: names[0],
-    version,
-    load: async (query) => curveOf(await fetchReward(source, query, version), restartSteps),
+    version: [restartSteps.length, points],
+    load: async (query) => curveOf(await fetchReward(source, query, points), restartSteps),
     ...look,
   });
   const isReported = standInOf(source) || names.includes(nameFor("mean reward"));

@@ -147,10 +147,10 @@ export function upright(name, positions, scale, tint) {
 
 export function shaded(name, spans, scale) {
   const [low, high] = [scale.atHeight(0), scale.atHeight(1)];
-  const x = spans.flatMap(([from, to]) => [from, from, to, to, null]);
-  const y = spans.flatMap(() => [low, high, high, low, null]);
+  const x = spans.flatMap(([from, to]) => [from, from, to, to]);
+  const y = spans.flatMap(() => [low, high, high, low]);
   const fillcolor = translucent(colour("muted"), 0.09);
-  return trace(name, x, y, { fill: "toself", fillcolor, line: { width: 0 } });
+  return trace(name, x, y, { fill: "toself", fillcolor, line: { width: 0, simplify: false } });
 }
 
 export function guide(name, x, y, tint, dash) {
