@@ -71,6 +71,7 @@ class Monitor:
         self._first_step = model.num_timesteps
         self._state_due = time.monotonic() + STATE_SECONDS
         self._shadows: list[Shadow] = []
+        self._first: _FirstInLine | None = None
 
         self._opening = state.opening(model)
         self._unsettled = {name for name in _SCHEDULED if getattr(self._opening, name) is not None}
@@ -159,7 +160,7 @@ class Monitor:
 
     @harmless
     def _before_end(self, status: str, error: BaseException | None) -> None:
-        self.frame = None
+        self.frame = self._first = None
         while self._shadows:
             self._shadows.pop().remove()
         self.instruments.remove()
@@ -200,7 +201,9 @@ class Monitor:
             return RolloutReturn(0, 0, False) if hasattr(self.model, "replay_buffer") else False
         if time.monotonic() >= self._state_due:
             self._send_state()
-        first = _FirstInLine(args[1] if args[1:] else kwargs.get("callback"), self)
+        callback, first = args[1] if args[1:] else kwargs.get("callback"), self._first
+        if first is None or first._callback is not callback:
+            first = self._first = _FirstInLine(callback, self)
         if "callback" in kwargs:
             kwargs["callback"] = first
         elif len(args) > 1:
