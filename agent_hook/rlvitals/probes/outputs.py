@@ -114,25 +114,33 @@ class LogitProbe(TensorProbe):
             legal = ~(logits <= MASKED_LOGIT)  # for a caller who has already masked them
         else:
             legal = tables[1].to(logits.device, torch.bool, non_blocking=True).reshape(logits.shape)
-            counts = self._by_branch(legal, False).sum(-1).amin(-1)
-            reduced[signals.MASK_SPARSITY] = 1 - legal.float().mean((1, 2))
-            reduced[signals.LEGAL_ACTIONS_MIN], reduced["poorest_env"] = counts.min(1)
-        legal = legal | ~legal.any(-1, keepdim=True)  # an empty mask hides nothing
-        bad = logits.isnan() | (logits.isinf() & legal)
-        reduced[signals.NONFINITE_LOGITS] = bad.sum((1, 2))
-        reduced[signals.LOGIT_MIN] = logits.masked_fill(~legal, torch.inf).amin((1, 2))
-        reduced[signals.LOGIT_MAX] = logits.masked_fill(~legal, -torch.inf).amax((1, 2))
+        choices = self._by_branch(legal, False).sum(-1, dtype=torch.float32)
+        if tables[1:]:
+            reduced[signals.MASK_SPARSITY] = 1 - choices.sum((1, 2)) / legal[0].numel()
+            reduced[signals.LEGAL_ACTIONS_MIN], reduced["poorest_env"] = choices.amin(-1).min(1)
+        # Looking first saves work on the CPU, and would mean waiting for any other device.
+        if not (logits.is_cpu and choices.all()):
+            legal = legal | ~legal.any(-1, keepdim=True)  # an empty mask hides nothing
+            choices = self._by_branch(legal, False).sum(-1, dtype=torch.float32)
+        if logits.is_cpu and logits.sum().isfinite():
+            reduced[signals.NONFINITE_LOGITS] = logits.new_zeros(len(logits))
+        else:
+            bad = logits.isnan() | (logits.isinf() & legal)
+            reduced[signals.NONFINITE_LOGITS] = bad.sum((1, 2))
+        masked = self._by_branch(logits.where(legal, -torch.inf), -torch.inf)
+        low = self._by_branch(logits.where(legal, torch.inf), torch.inf).amin(-1)
+        high = masked.amax(-1)
+        reduced[signals.LOGIT_MIN], reduced[signals.LOGIT_MAX] = low.amin((1, 2)), high.amax((1, 2))
 
         if self._binary:
-            logits = torch.stack([logits, torch.zeros_like(logits)], -1)
-            legal = torch.ones_like(logits, dtype=torch.bool)
-        else:
-            logits, legal = self._by_branch(logits, 0.0), self._by_branch(legal, False)
-        choices = legal.sum(-1)
-        masked = logits.masked_fill(~legal, -torch.inf)
-        gaps = masked.amax(-1) - logits.masked_fill(~legal, torch.inf).amin(-1)
-        reduced[signals.LOGIT_GAP] = gaps.masked_fill(choices < 2, 0).amax((1, 2))
-        entropy = torch.special.entr(masked.softmax(-1)).sum(-1).masked_fill(choices < 2, 0)
+            masked = torch.stack([logits, torch.zeros_like(logits)], -1)
+            low, high, choices = masked.amin(-1), masked.amax(-1), torch.full_like(logits, 2)
+        reduced[signals.LOGIT_GAP] = (high - low).masked_fill(choices < 2, 0).amax((1, 2))
+        # Lower ones add nothing, and -inf would make the product NaN.
+        below = (masked - high[..., None]).clamp_(min=-80)
+        odds = below.exp()
+        total = odds.sum(-1)
+        entropy = (total.log() - odds.mul_(below).sum(-1) / total).masked_fill(choices < 2, 0)
         reduced["most_entropy"] = choices.clamp(min=1).log().sum((1, 2))
         reduced[signals.ENTROPY_SHARE] = entropy.sum((1, 2)) / reduced["most_entropy"]
         return reduced
