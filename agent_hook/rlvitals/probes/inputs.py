@@ -106,7 +106,7 @@ class InputProbe:
             reward = np.asarray(reward)
         taken: Any = action
         taken_as = None
-        if type(action) is ndarray:
+        if type(action) is ndarray and action.size:  # no bytes would not tell of how many envs
             taken, taken_as = action.tobytes(), action.dtype
         if raw:
             raw = self._keep(raw[0]), np.array(raw[1])

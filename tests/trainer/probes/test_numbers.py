@@ -406,3 +406,16 @@ def test_what_changes_its_type_or_is_overwritten_between_drains_is_read_as_it_wa
     for name in (signals.OBS_MAX, signals.REWARD_MIN, signals.LOGIT_MAX):
         found = [value for block in blocks for value in block.columns.get(name, ())]
         assert found == [1, 2, 3, 4, 5, 6]
+
+
+def test_inputs_are_read_where_no_part_of_an_action_is_continuous():
+    buffer = Buffer()
+    hub = Hub(buffer, lambda: 99)
+    hub.probes.append(inputs := InputProbe(hub))
+    for step, seen in enumerate([1.0, 2.0, np.nan], 1):
+        inputs.add(step, np.array([[0.0], [seen]]), np.zeros(2), np.zeros((2, 0)))
+    hub.drain()
+
+    blocks = [block for contents in buffer.take(1000) for block in contents.blocks]
+    found = [value for block in blocks for value in block.columns.get(signals.NONFINITE_OBS, ())]
+    assert found == [0, 0, 1]
