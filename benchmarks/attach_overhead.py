@@ -78,6 +78,7 @@ def cpu_seconds(case: str, steps: int, url: str, core: int) -> list[float]:
     name, arguments, _ = CASES[case]
     variables = {**os.environ, **frameworks.NO_USAGE_STATISTICS, "OMP_NUM_THREADS": "1"}
     variables["PYTHONPATH"] = str(Path(__file__).resolve().parent / "half_speed")
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or compiling would be timed too
     with tempfile.TemporaryDirectory() as scratch:
         running = []
         for launcher in ([], [*RLVITALS, "run", "--url", url, "--"]):
