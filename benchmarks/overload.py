@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 SERIES, ROWS = 10, 2000
-PEAK_POINTS = 12_000_000
+PEAK_POINTS = 60_000_000
 LOAD_SECONDS = 15
 
 
@@ -64,7 +64,8 @@ def _stage(server, home: Path, name: str, trainers: int, points: float, seconds:
             runs = server.get("runs", limit=1000)["items"]
             waits.append(time.monotonic() - asked)
             lost |= {run["id"] for run in runs if run["status"] == "lost"}
-            time.sleep(1)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                load.wait(1)
         took, cpu = time.monotonic() - began, sum(process.cpu_times()[:2]) - cpu
     names = [f"{name}-{k}" for k in range(trainers)]
     stored = sum(
