@@ -133,7 +133,7 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
             output = probs.detach().logit(1e-7) if kind == "binary" else probs.detach().log()
     is_complete = output is not None and (std is not None or kind != "gaussian")
     if _listener and is_complete and 0 < output.numel() <= MOST_VALUES and not _is_mapped(output):
-        if torch.is_grad_enabled():
+        if output.requires_grad or (std is not None and std.requires_grad):
             output, std, sample = (x if x is None else x.detach() for x in (output, std, sample))
         _listener.on_draw(Draw(kind, output if output.ndim else output[None], std, sample))
 

@@ -126,8 +126,8 @@ class Watch:
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
         self._rows.add_row(self.hub.counter() if step is None else step, values)
 
-    def end_episode(self, total: float, length: int) -> None:
-        self._episodes.append((self.hub.counter(), total, length))
+    def end_episode(self, total: float, length: int, step: int | None = None) -> None:
+        self._episodes.append((self.hub.counter() if step is None else step, total, length))
 
     @property
     def is_updating(self) -> bool:

@@ -20,7 +20,8 @@ _is_compiling: Callable[[], bool] = getattr(
 
 def is_traced() -> bool:
     """In an export or a compilation tensors are stand-ins, and a probe's work would be recorded."""
-    return _is_compiling() or torch._C._is_tracing()
+    # Every module's call asks this, and so it is in the CPU's cache, as `_is_tracing` is not.
+    return _is_compiling() or torch._C._get_tracing_state() is not None
 
 
 def eager(module: Any) -> Any:

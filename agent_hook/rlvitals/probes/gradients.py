@@ -4,16 +4,17 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from operator import is_
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rlvitals.guest import harmless
+from rlvitals.guest import report_fault
 from rlvitals.probes import clipping
 from rlvitals.probes.hub import Hub, take_all
-from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, as_arrays, measure_now
+from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_arrays, measure_now
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
@@ -21,31 +22,30 @@ from rlvitals.recording.buffer import Buffer
 # each drain. A non-finite weight spoils the next gradient, at which they are measured at once.
 CLOSELY_WATCHED_STEPS = 32
 
-
-class _Gradients(NamedTuple):
-    measure: Measure | Deferred
-    owners: list[Tensor]  # the parameters that had a gradient
+_Share = Literal["all", "part"] | None
 
 
 @dataclass(slots=True)
 class _GradientStep:
     step: int
     watched: "_Watched"
-    gradients: _Gradients
+    gradients: Reading
+    owners: list[Tensor]  # the parameters that had a gradient
     learning_rate: Any
     # Mixed precision sets these on a fused optimiser, which unscales and skips by itself.
-    skipped: Any
-    scale: Any
-    weights: Measure | Deferred | None = None
+    skipped: Any = None
+    scale: Any = None
+    weights: Reading | None = None
 
 
 class _Watched:
     def __init__(self, name: str, optimizer: Optimizer) -> None:
         self.name, self.optimizer = name, optimizer
-        self.gradients: _Gradients | None = None
-        self.clipped_from: int | None = None
+        self.may_scale = getattr(optimizer, "_step_supports_amp_scaling", False)
+        self.gradients: Reading | None = None
+        self.clipped_from: Tensor | None = None
         self.weights = Measure(0.0)
-        self.steps = 0
+        self.closely_watched = CLOSELY_WATCHED_STEPS
         self.unmeasured: _GradientStep | None = None  # the latest, if it has no weights
         self.list_parameters()
 
@@ -54,18 +54,19 @@ class _Watched:
         self.parameters: list[Tensor] = [
             p for g in self.optimizer.param_groups for p in g["params"]
         ]
-        self.ids = set(map(id, self.parameters))
-        self._clipped: list[int] = []
-        self._clips_all = False
+        self.owners, self._ids = self.parameters, set(map(id, self.parameters))
+        self._clipped: list[Tensor] = []
+        self._share: _Share = None
 
-    def is_all_of(self, clipped: list[Tensor], ids: list[int]) -> bool:
-        """Whether the norm over `clipped` is this optimiser's. A target network adds nothing."""
-        if ids != self._clipped:
-            self._clipped = ids
-            self._clips_all = self.ids.issubset(ids) and all(
-                id(parameter) in self.ids or parameter.grad is None for parameter in clipped
-            )
-        return self._clips_all
+    def share_of(self, clipped: list[Tensor]) -> _Share:
+        """How much of the norm over `clipped` is its own. A target network adds nothing."""
+        if len(clipped) != len(self._clipped) or not all(map(is_, clipped, self._clipped)):
+            if (own := self._ids).isdisjoint(map(id, clipped)):
+                return None
+            has_others = any(id(p) not in own and p.grad is not None for p in clipped)
+            self._clipped = list(clipped)
+            self._share = "part" if has_others or not own.issubset(map(id, clipped)) else "all"
+        return self._share
 
 
 class GradientProbe:
@@ -110,30 +111,39 @@ class GradientProbe:
         while self._handles:
             self._handles.pop().remove()
 
-    @harmless
+    # The hooks are not `harmless`, whose own call costs as much as they do.
+
     def before_clipping(self, parameters: list[Tensor], norm: Tensor | None) -> None:
         """For a trainer that clips or replaces gradients by its own code."""
-        ids = list(map(id, parameters))
-        for watched in self._watched.values():
-            # Clipping in parts is measured at the first part. The same part coming again means
-            # that the last step was skipped, as mixed precision does on an overflow.
-            if watched.ids.isdisjoint(ids) or watched.clipped_from not in (None, ids[0]):
-                continue
-            watched.clipped_from, size = ids[0], math.nan
-            if norm is not None and norm.is_cpu and watched.is_all_of(parameters, ids):
-                size = norm.item()
-            if math.isfinite(size):
-                watched.gradients = _Gradients(Measure(size * size), watched.parameters)
-            else:
-                watched.gradients = self._measure_gradients(watched)
+        try:
+            for watched in self._watched.values():
+                if not (share := watched.share_of(parameters)):
+                    continue
+                # Clipping in parts is measured at the first part. The same part coming again
+                # means that the last step was skipped, as mixed precision does on an overflow.
+                if watched.clipped_from is None or watched.clipped_from is parameters[0]:
+                    watched.clipped_from = parameters[0]
+                    is_given = share == "all" and norm is not None and norm.is_cpu
+                    if is_given and math.isfinite(size := norm.item()):  # type: ignore[union-attr]
+                        watched.gradients = size * size
+                    else:
+                        watched.gradients = self._measure_gradients(watched)
+        except Exception as error:
+            report_fault("the clipping's hook", error)
 
-    @harmless
-    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
-        watched = self._watched[optimizer]
-        if watched.clipped_from is None:
-            watched.gradients = self._measure_gradients(watched)
-        watched.clipped_from = None
-        measure = watched.gradients.measure if watched.gradients else None
+    def _before_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        try:
+            watched = self._watched[optimizer]
+            if watched.clipped_from is None:
+                watched.gradients = self._measure_gradients(watched)
+            watched.clipped_from = None
+            if type(watched.gradients) is not float:
+                self._stop_if_bad(watched)
+        except Exception as error:
+            report_fault("the optimiser's hook", error)
+
+    def _stop_if_bad(self, watched: _Watched) -> None:
+        measure = watched.gradients
         if isinstance(measure, Deferred) and self.on_bad_gradient:
             with self._hub.lock:
                 (measure,) = self._meter.settle([measure])
@@ -141,26 +151,34 @@ class GradientProbe:
             with self._hub.lock:
                 self._catch_up()
             if self.on_bad_gradient:
-                self.on_bad_gradient(optimizer)
+                self.on_bad_gradient(watched.optimizer)
 
-    @harmless
-    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
-        watched = self._watched[optimizer]
-        # With a closure, the gradients only come into being during the step.
-        gradients = watched.gradients or self._measure_gradients(watched)
-        if gradients:
-            rate = min([group.get("lr", math.nan) for group in optimizer.param_groups])
-            held, step, measure = vars(optimizer), self._hub.counter(), gradients.measure
-            skipped, scale = held.get("found_inf"), held.get("grad_scale")
-            row = _GradientStep(step, watched, gradients, rate, skipped, scale)
-            watched.steps += 1
-            is_sound = isinstance(measure, Measure) and not measure.nonfinite
-            if is_sound and watched.steps > CLOSELY_WATCHED_STEPS:
-                watched.unmeasured = row
-            else:
-                watched.unmeasured, row.weights = None, self._measure_weights(watched)
-            self._pending.append(row)
-        self._hub.drain_if_due()
+    def _after_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        try:
+            watched = self._watched[optimizer]
+            # With a closure, the gradients only come into being during the step.
+            if (gradients := watched.gradients) is None:
+                gradients = self._measure_gradients(watched)
+            if gradients is not None:
+                self._add_step(watched, gradients, optimizer)
+            self._hub.drain_if_due()
+        except Exception as error:
+            report_fault("the optimiser's hook", error)
+
+    def _add_step(self, watched: _Watched, gradients: Reading, optimizer: Optimizer) -> None:
+        groups = optimizer.param_groups
+        rate = groups[0].get("lr", math.nan)
+        if len(groups) > 1:
+            rate = min(group.get("lr", math.nan) for group in groups)
+        row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
+        if watched.may_scale:
+            row.skipped, row.scale = map(vars(optimizer).get, ("found_inf", "grad_scale"))
+        if type(gradients) is float and watched.closely_watched <= 0:
+            watched.unmeasured = row
+        else:
+            watched.closely_watched -= 1
+            watched.unmeasured, row.weights = None, self._measure_weights(watched)
+        self._pending.append(row)
 
     def _catch_up(self) -> None:
         for watched in list(self._watched.values()):
@@ -168,7 +186,7 @@ class GradientProbe:
             if row:
                 row.weights = self._measure_weights(watched)
 
-    def _measure_gradients(self, watched: _Watched) -> _Gradients | None:
+    def _measure_gradients(self, watched: _Watched) -> Reading | None:
         if watched.groups != len(watched.optimizer.param_groups):
             watched.list_parameters()
         owners = watched.parameters
@@ -177,10 +195,10 @@ class GradientProbe:
             return None
         if len(tensors) < len(owners):
             owners = [parameter for parameter in owners if parameter.grad is not None]
-        arrays = as_arrays(tensors)
-        return _Gradients(measure_now(arrays) if arrays else self._defer(tensors), owners)
+        watched.owners, arrays = owners, as_arrays(tensors)
+        return measure_now(arrays) if arrays else self._defer(tensors)
 
-    def _measure_weights(self, watched: _Watched) -> Measure | Deferred:
+    def _measure_weights(self, watched: _Watched) -> Reading:
         arrays = as_arrays([parameter.detach() for parameter in watched.parameters])
         return measure_now(arrays) if arrays else self._defer(watched.parameters)
 
@@ -197,16 +215,16 @@ class GradientProbe:
         rows = [row for row in take_all(self._pending) if not row.skipped]
         if not rows:
             return
-        gradients = self._meter.settle([row.gradients.measure for row in rows])
-        weights = iter(self._meter.settle([row.weights for row in rows if row.weights]))
+        gradients = self._meter.settle([row.gradients for row in rows])
+        weights = iter(self._meter.settle([w for row in rows if (w := row.weights) is not None]))
         # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
         everyone, weight_norms, bad_weights = list(self._watched.values()), [], []
         bad = sum(watched.weights.nonfinite for watched in everyone)
         for row, gradient in zip(rows, gradients, strict=True):
             if gradient.nonfinite:
-                culprit = row.gradients.owners[gradient.first_bad]
+                culprit = row.owners[gradient.first_bad]
                 self._describe(out, row.step, "gradient", row.watched, culprit)
-            if row.weights:
+            if row.weights is not None:
                 weight = row.watched.weights = next(weights)
                 if weight.nonfinite:
                     culprit = row.watched.parameters[weight.first_bad]

@@ -1,5 +1,6 @@
 """The size of a set of tensors and their non-finite values, taken before they change in place."""
 
+import inspect
 import math
 from typing import Any, NamedTuple
 
@@ -26,20 +27,26 @@ class Deferred:
         self.row = 0
 
 
+# A float is the square of a finite norm. Nearly all are, and so they are given no more.
+Reading = float | Measure | Deferred
+# Without its search for other libraries' arrays, which costs more than a small product.
+_dot = inspect.unwrap(np.vdot)
+
+
 def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
     """Views of the same memory, or None where NumPy cannot see it."""
     if not tensors[0].is_cpu:
         return None
     try:
-        return [tensor.numpy() for tensor in tensors]
+        return list(map(Tensor.numpy, tensors))
     except (TypeError, RuntimeError):  # bfloat16, sparse, on another device or part of a graph
         return None
 
 
-def measure_now(arrays: list[Any]) -> Measure:
+def measure_now(arrays: list[Any]) -> float | Measure:
     """Only a sum that is not finite needs a closer look."""
-    if math.isfinite(square := sum(map(float, map(np.vdot, arrays, arrays)))):
-        return Measure(square)
+    if math.isfinite(square := sum(map(float, map(_dot, arrays, arrays)))):
+        return square
     with np.errstate(all="ignore"):
         counts = [array.size - np.count_nonzero(np.isfinite(array)) for array in arrays]
         square = float(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
@@ -82,14 +89,14 @@ class DeviceMeter:
             for row, (deferred, _) in enumerate(group):
                 deferred.figures, deferred.row = figures, row
 
-    def settle(self, measures: list[Measure | Deferred]) -> list[Measure]:
+    def settle(self, measures: list[Reading]) -> list[Measure]:
         """This waits for the device."""
         self._reduce()
         fetched: dict[int, list[list[float]]] = {}
         settled = []
         for measure in measures:
-            if isinstance(measure, Measure):
-                settled.append(measure)
+            if not isinstance(measure, Deferred):
+                settled.append(measure if isinstance(measure, Measure) else Measure(measure))
                 continue
             assert measure.figures is not None
             if id(measure.figures) not in fetched:

@@ -186,13 +186,19 @@ class ValueProbe(TensorProbe):
 
     def __init__(self, hub: Hub, quantile_axis: int | None = None) -> None:
         super().__init__(hub)
-        self._quantile_axis = quantile_axis
+        self._quantile_axis, self._scale = quantile_axis, 1.0
+
+    def rescale(self, scale: float) -> None:
+        """Those that are added from now on are in this unit of reward."""
+        with self._hub.lock:
+            self._reduce_pending()
+            self._scale = scale
 
     def reduce(self, tables: list[Tensor]) -> Reduced:
         values = torch.cat(tables, 1).flatten(0, 1)
         if self._quantile_axis is not None:
             values = values.mean(self._quantile_axis)
-        values = values.reshape(len(tables[0]), -1)
+        values = values.reshape(len(tables[0]), -1) * self._scale
         return {signals.VALUE_MIN: values.amin(1), signals.VALUE_MAX: values.amax(1)}
 
 

@@ -37,6 +37,8 @@ class Outputs:
         self._acting: int | None = None  # the thread that collects
         self._wants_q = self._has_sought_head = False
         self._add_values = watch.taps.guard(VALUES, self._values_in)
+        self._rescale_values = watch.taps.guard(VALUES, self._follow_normaliser)
+        self._rescale_values()
         if has_reward_model:
             watch.taps.give_up(VALUES, "a reward model pays other rewards than the env")
         watch.add_probes(self._gaussians, self._values, self.hidden)
@@ -56,8 +58,14 @@ class Outputs:
 
     def end_update(self) -> None:
         self._wants_q = False
+        self._rescale_values()
         if self._ratios:
             distributions.stop_listening(self._ratios)
+
+    def _follow_normaliser(self) -> None:
+        """It changes only in an update."""
+        if (normaliser := vars(self._policy).get("_running_mean_std")) is not None:
+            self._values.rescale(float(normaliser.std))
 
     def _see(self, output: Any, *_: Any, **__: Any) -> None:
         if self._acting == threading.get_ident():
@@ -105,8 +113,10 @@ class Outputs:
 
     def _add_choices(self, branches: list[Tensor], mask: Any) -> None:
         self._seek_head(branches[0].shape[-1])
-        # A copy, since they are about to be masked in place.
-        logits = torch.cat(branches, -1).detach()
+        logits = branches[0]
+        # They are about to be masked in place, and a probe copies only what NumPy can see.
+        if branches[1:] or logits.requires_grad or logits.type() != "torch.FloatTensor":
+            logits = torch.cat(branches, -1).detach()
         if self._acts_on_values:
             if logits.ndim == 2:  # a team's mixer may scale each agent's values as it likes
                 self._add_values(logits if mask is None else logits[_joined(mask).bool()])
@@ -119,8 +129,6 @@ class Outputs:
     def _values_in(self, values: Tensor | list[Tensor]) -> None:
         whole = torch.cat([*map(torch.ravel, values)]) if isinstance(values, list) else values
         flat = (whole.detach() if whole.requires_grad else whole).ravel()
-        if (normaliser := vars(self._policy).get("_running_mean_std")) is not None:
-            flat = flat * float(normaliser.std)
         if flat.numel():
             self._values.add(self._watch.hub.counter(), flat)
 

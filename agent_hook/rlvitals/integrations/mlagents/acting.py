@@ -18,7 +18,7 @@ Rows = TypeVar("Rows", Tensor, Array)
 
 def padded(rows: Rows, count: int) -> Rows:
     """Probes reduce many steps at once if those have one shape, and repeats change no extreme."""
-    return rows if len(rows) == count else rows[np.arange(count) % len(rows)]
+    return rows if (given := rows.shape[0]) == count else rows[np.arange(count) % given]
 
 
 def bounds_of(facts: Facts) -> tuple[Array, Array] | None:
@@ -62,7 +62,7 @@ class Acting:
     def _add(self, gaussian: Any, branches: list[Any] | None) -> None:
         step = self._watch.hub.counter()
         first = gaussian.mean if gaussian is not None else (branches or [])[0].logits
-        self._most_agents = agents = max(self._most_agents, len(first))
+        self._most_agents = agents = max(self._most_agents, first.shape[0])
         if gaussian is not None:
             self._gaussians.add(step, padded(gaussian.mean, agents), padded(gaussian.std, agents))
             if self._saturation.wanted > 0:

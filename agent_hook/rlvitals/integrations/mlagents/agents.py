@@ -6,6 +6,7 @@ apart from the decisions, and in Unity the next episode has a new id.
 
 from collections import deque
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
 
+MOST_UNREAD = 256
+_BYTES = attrgetter("nbytes")
+
 
 class Agents:
     def __init__(self, watch: Watch, facts: Facts, learner: Any, acting: Acting) -> None:
@@ -27,31 +31,51 @@ class Agents:
         self._keys = observation_keys(learner.policy.behavior_spec)
         self._inputs, self._width = InputProbe(watch.hub, None, self._bounds), 0
         self._reduced, self._formation = Buffer(), Formation(watch)
-        self._teams = 0
+        self._teams = self._unread_bytes = 0
+        self._unread: deque[tuple[list[Callable[..., object]], tuple[Any, ...]]] = deque()
         acting.hidden.inputs_vary = lambda: self._formation.has_varied
         watch.add_probes(self, self._formation)
         watch.hub.on_nonfinite.append(_forget_the_row)
 
     def tap(self, manager: Any, is_learning: Callable[[], bool], has_curve: bool) -> None:
-        taps, episodes = self._watch.taps, Episodes(self._watch)
+        taps, counter, episodes = self._watch.taps, self._watch.hub.counter, Episodes(self._watch)
         self._teams += 1
         is_followed = self._teams == 1 and has_curve
+
+        def take(step: int, learns: bool, worker: int, actions: Any, *batches: Any) -> None:
+            if learns:
+                self._add(step, actions, *batches)
+            if is_followed and worker == 0:
+                self._formation.add(step, *batches)
+
+        takers = [taps.guard(INPUTS, take), *[taps.guard(EPISODES, episodes.add)] * has_curve]
 
         def see(
             decision_steps: Any, terminal_steps: Any, worker_id: int, previous_action: Any
         ) -> None:
-            if is_learning():
-                self._add(decision_steps, terminal_steps, previous_action)
-            if is_followed and worker_id == 0:
-                self._formation.add(decision_steps, terminal_steps)
+            held = counter(), is_learning(), worker_id, previous_action
+            self._unread.append((takers, (*held, decision_steps, terminal_steps)))
+            self._unread_bytes += sum(map(_BYTES, decision_steps.obs))
+            if self._unread_bytes >= HELD_BYTES or len(self._unread) >= MOST_UNREAD:
+                self._read()
+
+        def end_all() -> None:
+            self._read()
+            self._formation.reset()
+            episodes.running.clear()
 
         taps.tap(manager, "add_experiences", INPUTS, before=see)
-        taps.tap(manager, "end_episode", INPUTS, before=self._formation.reset)
-        if has_curve:
-            taps.tap(manager, "add_experiences", EPISODES, before=episodes.add)
-            taps.tap(manager, "end_episode", EPISODES, before=episodes.running.clear)
+        taps.tap(manager, "end_episode", INPUTS, before=end_all)
 
-    def _add(self, decisions: Any, terminals: Any, previous_action: Any) -> None:
+    def _read(self) -> None:
+        """Many steps at once, since code that is in the CPU's cache runs several times as fast."""
+        with self._watch.hub.lock:
+            self._unread_bytes = 0
+            for takers, arguments in take_all(self._unread):
+                for take in takers:
+                    take(*arguments)
+
+    def _add(self, step: int, previous_action: Any, decisions: Any, terminals: Any) -> None:
         if not (batches := [batch for batch in (decisions, terminals) if len(batch)]):
             return
         columns = [[batch.reward, *batch.obs] for batch in batches]
@@ -75,9 +99,10 @@ class Agents:
         observation = {
             key: padded(part, width) for key, part in zip(self._keys, parts, strict=True)
         }
-        self._inputs.add(self._watch.hub.counter(), observation, padded(rewards, width), actions)
+        self._inputs.add(step, observation, padded(rewards, width), actions)
 
     def drain(self, out: Buffer) -> None:
+        self._read()
         out.items.extend(take_all(self._reduced.items))
         self._inputs.drain(out)
 
@@ -96,12 +121,12 @@ class Episodes:
         self.running: dict[tuple[int, int], tuple[float, int]] = {}
 
     def add(
-        self, decision_steps: Any, terminal_steps: Any, worker_id: int, *_: Any, **__: Any
+        self, step: int, _: bool, worker_id: int, __: Any, decision_steps: Any, terminal_steps: Any
     ) -> None:
         running = self.running
         for agent, reward in _earnings(terminal_steps):
             if (so_far := running.pop((worker_id, agent), None)) is not None:
-                self._watch.end_episode(so_far[0] + reward, so_far[1] + 1)
+                self._watch.end_episode(so_far[0] + reward, so_far[1] + 1, step)
         for agent, reward in _earnings(decision_steps):
             so_far = running.get(key := (worker_id, agent))
             running[key] = (0.0, 0) if so_far is None else (so_far[0] + reward, so_far[1] + 1)
@@ -135,7 +160,7 @@ class Formation:
     def reset(self) -> None:
         self._was_reset = True
 
-    def add(self, decisions: Any, terminals: Any) -> None:
+    def add(self, step: int, decisions: Any, terminals: Any) -> None:
         if self._is_broken:
             return
         if len(terminals):
@@ -153,7 +178,7 @@ class Formation:
             if (end := self._ends.get(agent, (0.0, True) if self._was_reset else None)) is not None:
                 rewards[row], endings[:, row] = end[0], (True, end[1])
         self._ends, self._was_reset = {}, False
-        self._pending.append((self._hub.counter(), rewards, *endings, *decisions.obs))
+        self._pending.append((step, rewards, *endings, *decisions.obs))
         if len(self._pending) * sum(part.nbytes for part in decisions.obs) >= HELD_BYTES:
             with self._hub.lock, np.errstate(all="ignore"):
                 self._reduce()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,11 +82,8 @@ class Updates:
         reward = self._learner.optimizer.reward_signals.get("extrinsic")
         if reward is not None and reward.strength:
             values = estimates[0]["extrinsic"]
-            extremes = [
-                float(values.min()) / reward.strength,
-                float(values.max()) / reward.strength,
-            ]
-            self._values.add(self._watch.hub.counter(), torch.tensor(extremes))
+            extremes = np.array([values.min(), values.max()]) / reward.strength
+            self._values.add(self._watch.hub.counter(), extremes)
 
     def _end(self, *_: Any) -> None:
         if self._watch.is_updating:

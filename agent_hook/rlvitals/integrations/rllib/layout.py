@@ -28,6 +28,8 @@ def leaves(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def columns(batch: Any) -> dict[str, Array]:
     """The numbers of some steps, by key. An episode that is still running has them in a list."""
+    if isinstance(batch, list) and batch and type(batch[0]) is np.ndarray:
+        batch = np.array(batch)
     if isinstance(batch, list):
         steps = [columns(step) for step in batch]
         return {key: np.stack([step[key] for step in steps]) for key in (steps[0] if steps else ())}

@@ -40,7 +40,7 @@ class TransitionFeed:
 
     def _show(self) -> None:
         (observations, *others), self._rows = zip(*self._rows, strict=True), []
-        rewards, ended, truncated = map(np.stack, others)
+        rewards, ended, truncated = map(np.array, others)
         parts = sorted(columns(list(observations)).items())
         self._step = max(self._step, self._counter())
         if parts:

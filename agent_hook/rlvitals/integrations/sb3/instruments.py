@@ -96,7 +96,7 @@ class Instruments:
         try:  # not `harmless`, whose own call costs as much as all this
             step, observation = self._model.num_timesteps, step_locals["new_obs"]
             rewards, actions = step_locals["rewards"], step_locals["actions"]
-            self.actions.append((step, actions))
+            self.actions.append((step, np.array(actions)))  # a copy lets the tensor behind it go
             normaliser = self._normaliser
             raw = normaliser and (normaliser.old_obs, normaliser.old_reward)
             if self.episodes.counting:
