@@ -18,7 +18,8 @@ from rlvitals.recording.buffer import Buffer
 from rlvitals.recording.memory import release_free_heap
 
 Array = NDArray[Any]
-# Each array has the envs on its first axis. A plain observation has the one key "".
+# Each array has the envs on its first axis. A plain observation has the one key "", and one that
+# holds no numbers has none.
 Observation = dict[str, Array]
 # Copying a larger observation would cost as much as reducing it.
 COPIED_BYTES = 64 * 2**10
@@ -137,7 +138,7 @@ class InputProbe:
             self._keep, self._passing_bytes = by_key, size
         else:
             self._keep = partial(by_key, copy=True) if isinstance(observation, dict) else np.array
-            self._most_cells = _CELLS * (HELD_BYTES // max(1, size))
+            self._most_cells = _CELLS * (HELD_BYTES // max(_CELLS, size))
         return self._keep(observation)
 
     @harmless
@@ -161,8 +162,13 @@ class InputProbe:
         steps, *arrays, raws, terminals, truncations = take_columns(self._pending, _CELLS)
         seen, given, taken = map(_thawed, arrays[::2], arrays[1::2], self._latest)
         observations, rewards = _tables(seen), _table(given)
-        envs = len(next(iter(by_key(seen[0]).values())))
-        columns, largest_feature = self._observation_extremes(observations, envs)
+        columns: dict[str, Array] = {}
+        suspects: dict[events.Spoilt, Array] = {}
+        if observations:
+            envs = len(next(iter(by_key(seen[0]).values())))
+            columns, largest_feature = self._observation_extremes(observations, envs)
+            self._reduced.add_columns(steps[:1], {signals.OBS_LARGEST_FEATURE: [largest_feature]})
+            suspects["observation"] = ~np.isfinite(columns[signals.OBS_ABS_MAX])
         low, high = rewards.min(axis=1), rewards.max(axis=1)
         columns[signals.REWARD_MIN], columns[signals.REWARD_MAX] = low, high
         columns[signals.REWARD_ABS_MAX] = np.maximum(np.abs(low), np.abs(high))
@@ -172,11 +178,8 @@ class InputProbe:
             actions = _table(taken).reshape(len(steps), -1, len(centre))
             columns[signals.ACTION_SCALE] = (np.abs(actions - centre) / half_range).max(axis=(1, 2))
 
-        suspects = {
-            "observation": ~np.isfinite(columns[signals.OBS_ABS_MAX]),
-            "reward": ~np.isfinite(columns[signals.REWARD_ABS_MAX]),
-        }
-        endings = list(compress(range(len(steps)), terminals))
+        suspects["reward"] = ~np.isfinite(columns[signals.REWARD_ABS_MAX])
+        endings = list(compress(range(len(steps)), terminals if observations else ()))
         if not _are_finite([last for index in endings for last in terminals[index].values()]):
             suspects["observation"][endings] = True
         if raws[0]:
@@ -186,14 +189,13 @@ class InputProbe:
             for table in observations.values():
                 if table.dtype.kind == "f":
                     suspects["observation"] |= ~np.isfinite(table).all(axis=1)
-        for what, name in _COUNTED_IN.items():
-            columns[name] = np.zeros(len(steps))
-            for index in suspects[what].nonzero()[0]:
+        for what, is_suspect in suspects.items():
+            counts = columns[_COUNTED_IN[what]] = np.zeros(len(steps))
+            for index in is_suspect.nonzero()[0]:
                 row = (column[index] for column in (steps, seen, given, taken, raws, terminals))
-                columns[name][index] = self._count_bad(what, _Step.of(*row))
-        self._reduced.add_columns(steps[:1], {signals.OBS_LARGEST_FEATURE: [largest_feature]})
+                counts[index] = self._count_bad(what, _Step.of(*row))
         self._reduced.add_columns(counters := np.array(steps), columns)
-        if self._envs:
+        if self._envs and observations:
             parts = [table.reshape(*rewards.shape, -1) for table in observations.values()]
             ends = _ends(truncations, rewards.shape)
             self._envs.take(Transitions(counters, parts, rewards, actions, *ends), self._reduced)

@@ -83,8 +83,6 @@ class EnvTaps:
         began, envs = tally.add(at, step), len(step.rewards)
         if step.envs is not None and list(step.envs) != list(range(tally.width or 1)):
             self._is_regular = False
-        if not step.observation:
-            return
         action = self.mapping.raw(step.action, drawn, envs) if self.mapping else None
         inputs, seen = (
             self._inputs_for(step.observation),
@@ -119,8 +117,8 @@ class EnvTaps:
                 self._inputs.drain(self._reduced)
         self._shapes = shapes[0], self._is_regular
         self._first_shapes = [(k, list(part.shape[1:])) for k, part in sorted(observation.items())]
-        envs = len(next(iter(observation.values())))
-        self._regular = EnvProbe(envs) if self._is_regular else None
+        first = next(iter(observation.values()), None)
+        self._regular = EnvProbe(len(first)) if self._is_regular and first is not None else None
         scales = description.scales(observation, self.observation_space)
         self._inputs = InputProbe(self._hub, scales, self.bounds, self._regular)
         return self._inputs

@@ -16,7 +16,7 @@ from rlvitals.recording.buffer import Buffer
 # Atari's lives end an "episode" several times before its wrapper reports one.
 _REPORTERS = ("RecordEpisodeStatistics", "Monitor")
 _NORMALISERS = ("NormalizeReward", "VecNormalize")
-MOST_UNCOUNTED = 32
+MOST_UNCOUNTED = 256
 
 Episode = tuple[int, float, int, int]  # step, return, length, env
 

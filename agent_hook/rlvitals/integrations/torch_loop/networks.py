@@ -190,13 +190,15 @@ class Networks:
 
     @harmless
     def _note_call(self, layer: nn.Module, given: Any, output: Any) -> None:
-        if type(given) is not Tensor or type(output) is not Tensor or not given.ndim:
+        if type(given) is not Tensor or type(output) is not Tensor or not (shape := given.shape):
             return
-        if torch._C._functorch.is_functorch_wrapped_tensor(output):
+        is_acting = shape[0] == self._envs or len(shape) == self._envs == 1
+        is_value = self._wants_values and layer in self._critics and layer not in self.policy
+        if not (is_acting or is_value) or torch._C._functorch.is_functorch_wrapped_tensor(output):
             return
-        if len(given) == self._envs or (given.ndim == self._envs == 1):
+        if is_acting:
             self._calls.append(_Call(layer, given.detach(), output.detach(), not self.has_drawn))
-        elif self._wants_values and layer in self._critics and layer not in self.policy:
+        else:
             self._wants_values = False
             self._values.add(self._hub.counter(), output.detach())
 

@@ -31,16 +31,17 @@ _places: dict[tuple[int, ...], Place] = {}
 
 def place_of(frame: FrameType) -> Place:
     # By id, since hashing code goes through all of its constants.
-    key, caller = [frame.f_lasti, id(frame.f_code)], frame.f_back
-    while caller and len(key) < 2 * CALLERS:
-        key += (caller.f_lasti, id(caller.f_code))
-        caller = caller.f_back
-    known = tuple(key)
-    if known not in _places:
+    caller, code = frame, frame.f_code
+    key: tuple[int, ...] = (frame.f_lasti, id(code))
+    # Whatever runs a script or a notebook's cell is no part of it.
+    while code.co_name != "<module>" and len(key) < 2 * CALLERS and (back := caller.f_back):
+        caller, code = back, back.f_code
+        key += (back.f_lasti, id(code))
+    if (place := _places.get(key)) is None:
         if len(_places) >= MOST_PLACES:
             del _places[next(reversed(_places))]
-        _places[known] = _read(frame, known[1:])
-    return _places[known]
+        place = _places[key] = _read(frame, key[1:])
+    return place
 
 
 def _read(frame: FrameType, callers: tuple[int, ...]) -> Place:

@@ -109,6 +109,48 @@ def test_each_training_of_a_process_is_a_run_with_its_own_cause(server, tmp_path
     assert (crash["phase"], server.run("raise")["status"]) == ("env", "crashed")
 
 
+ODD_ENVS = """
+import gymnasium as gym, numpy as np, rlvitals, torch
+class Odd(gym.Env):
+    action_space, steps = gym.spaces.MultiDiscrete([100]), 0
+    def __init__(self, show): self.show = show
+    def reset(self, **_): return self.show(0.0), {}
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 40 and self.show is np.atleast_1d: raise RuntimeError("broken")
+        return self.show(float(self.steps)), np.nan if self.steps == 30 else 1.0, False, False, {}
+def act(env, action): env.step(action)
+def evaluate(env, action): act(env, action)
+def train(name, show):
+    rlvitals.attach(name)
+    weight, action = torch.zeros(1, requires_grad=True), np.zeros(1, int)
+    optimizer, env = torch.optim.SGD([weight], 0.1), Odd(show)
+    env.reset()
+    for step in range(1, 41):
+        action[0] = step
+        act(env, action)
+        weight.sum().backward()
+        optimizer.step()
+        if step == 35 and name == "objects": evaluate(env, action)
+    return env, action
+train("objects", lambda x: np.array([x, 1], object))
+train("text", str)
+act(*train("one array", np.atleast_1d))
+"""
+
+
+def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(server, tmp_path):
+    call(server, tmp_path, sys.executable, "-c", ODD_ENVS)
+
+    # The step from elsewhere, with no reset before it, is left out.
+    assert server.points("objects", signals.OBS_MAX)[1] == [*range(1, 36), *range(37, 42)]
+    assert alarms(server, "text")["nonfinite_reward"]["step"] == 30
+    assert not series(server, "text") & {signals.OBS_MAX, signals.NONFINITE_OBS}
+    assert "observations are not measured" in " ".join(server.of("text", "checks")["notes"])
+    (crash,) = server.items("one array", "exceptions")
+    assert [each["action"] for each in crash["actions"]][:20] == [*range(21, 41)]
+
+
 WRAPPERS = """
 import gymnasium as gym, types
 from rlvitals.integrations.torch_loop import env_hooks, steps
