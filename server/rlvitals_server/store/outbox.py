@@ -14,6 +14,7 @@ from sqlalchemy import (
     func,
     or_,
     select,
+    tuple_,
     update,
 )
 from sqlalchemy.orm import Session, aliased
@@ -21,6 +22,9 @@ from sqlalchemy.orm import Session, aliased
 from rlvitals_server.analysis.rules.base import RANK
 from rlvitals_server.store.delivery_tables import FIRED, RESOLVED, Delivery, Notice, Webhook
 from rlvitals_server.store.tables import Alert
+
+# A message that is so much overdue is at the head of a queue.
+QUEUED_SECONDS = 0.5
 
 # Built once, since that takes ten times as long as running them.
 _TO_WEBHOOK = Delivery.webhook_id == bindparam("webhook")
@@ -124,6 +128,18 @@ def _next_ready() -> Select[Any]:
 
 
 @cache
+def _next_news() -> Select[Any]:
+    earlier = aliased(Delivery)
+    has_to_follow = exists().where(
+        earlier.webhook_id == Delivery.webhook_id,
+        earlier.run_id == Delivery.run_id,
+        earlier.state == "pending",
+        tuple_(earlier.due, earlier.id) < tuple_(Delivery.due, Delivery.id),
+    )
+    return _next_ready().where(Delivery.type == FIRED, ~has_to_follow)
+
+
+@cache
 def _waiting_webhooks() -> Select[Any]:
     is_free = Webhook.busy_until <= bindparam("now")
     return select(Webhook.id).join(Delivery).where(is_free, _readiness()).distinct()
@@ -141,7 +157,11 @@ def waiting_webhooks(session: Session, now: float) -> list[int]:
 
 
 def lock_next(session: Session, webhook_id: int, now: float) -> Delivery | None:
-    found: Delivery | None = session.scalar(_next_ready(), {"webhook": webhook_id, "now": now})
+    """Where messages queue, an alert passes those that tell of the end of others."""
+    asked = {"webhook": webhook_id, "now": now}
+    found: Delivery | None = session.scalar(_next_ready(), asked)
+    if found and found.type != FIRED and now - found.due > QUEUED_SECONDS:
+        return session.scalar(_next_news(), asked) or found
     return found
 
 

@@ -53,6 +53,25 @@ def test_symptoms_are_grouped_but_turning_critical_is_news(api, receiver):
     assert causes(receiver)[3:] == [["memory_growth"]] * 2
 
 
+def test_in_a_queue_an_alert_passes_other_runs_good_news_but_not_its_own(api, receiver):
+    one, two, three = (Alarms(api, name) for name in ("one", "two", "three"))
+    for run in (one, two):
+        run.fire("memory_growth")
+        dispatch(api)
+    for run in (one, two):
+        run.resolve("memory_growth")
+    api.time += 5
+    for run in (two, three):
+        run.fire("exception", "critical")
+    dispatch(api)
+    assert [(p.json["data"]["run"]["name"], p.json["type"]) for p in receiver.posts[2:]] == [
+        ("three", "alert.fired"),
+        ("one", "alert.resolved"),
+        ("two", "alert.resolved"),
+        ("two", "alert.fired"),
+    ]
+
+
 @one_database
 def test_a_crash_loop_does_not_flood_and_loses_no_alert(api, receiver):
     run, fired = Alarms(api), []
