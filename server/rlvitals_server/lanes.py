@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # A lane has time to spare while its jobs take less than this share of a core, over so many seconds.
-SPARE_SHARE, EVENING_SECONDS = 0.2, 0.5
+SPARE_SHARE, EVENING_SECONDS = 0.5, 0.5
 
 
 @dataclass

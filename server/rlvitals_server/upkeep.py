@@ -81,6 +81,7 @@ class Upkeep:
                 or now - since >= STUCK_SECONDS
             ):
                 scheduling.request(self._services, run_id, may_put_off=is_crowded)
+        scheduling.request_storing(self._services)
 
     def _note_own_troubles(self, now: float) -> None:
         services, patience = self._services, self._services.settings.lost_after

@@ -74,6 +74,7 @@ def ingest_alone(services: Services, request: Request) -> list[Receipt]:
     for batches in request.by_writer.values():
         with services.database.write() as session, session.no_autoflush:
             receipts.append(_store(services, session, batches, request.skew, now))
+            _add_alarms(session, receipts[-1:], now)
         _publish(services, receipts[-1])
     services.tally.add("ingest requests")
     services.tally.add("ingest seconds", time.perf_counter() - began)
@@ -90,11 +91,7 @@ def ingest_together(services: Services, requests: list[Request]) -> list[Receipt
     receipts: list[Receipt | None] = [None] * len(requests)
     if not any(wanted):
         return receipts
-    with (
-        services.database.write() as session,
-        session.no_autoflush,
-        writing.gathering(session, services.crowd.is_pressing),
-    ):
+    with services.database.write() as session, session.no_autoflush, writing.gathering(session):
         places = attempts.lock_current(session, [each for each in wanted if each])
         for index, request in enumerate(requests):
             if place := places.pop(wanted[index], None):
@@ -102,9 +99,12 @@ def ingest_together(services: Services, requests: list[Request]) -> list[Receipt
                 del request.by_writer  # storing changes the batches, and may have to be repeated
                 found = Placement(*place)
                 receipts[index] = _store(services, session, batches, request.skew, now, found)
+        _add_alarms(session, [*filter(None, receipts)], now)
     for receipt in filter(None, receipts):
         _publish(services, receipt)
         services.tally.add("ingest requests")
+        if writing.is_full(receipt.run):
+            scheduling.request_compaction(services, receipt.run.id)
     services.tally.add("ingest seconds", time.perf_counter() - began)
     return receipts
 
@@ -139,7 +139,7 @@ def _store(
         writer=writer.id,
         attempt=attempt,
         run=run,
-        alerts=_alarms(session, run, attempt, now),
+        alerts=[],
         # An import ends its attempt with every batch, and says for itself when it will wait.
         is_last=events.End.kind in kinds and not attempt.is_history,
         grown=grown,
@@ -163,17 +163,20 @@ def bring_up_to_date(services: Services, receipts: list[Receipt]) -> None:
     with services.database.read() as session:
         for receipt in receipts:
             if run := runs.get_run(session, receipt.run.id):
-                receipt.alerts = _alarms(session, run, receipt.attempt, services.clock())
                 receipt.grown = receipt.grown if run.judged < receipt.run.appended else []
                 receipt.summary = None if receipt.grown else _summary(session, run)
                 receipt.run = run
+        _add_alarms(session, receipts, services.clock())
 
 
 def _summary(session: Session, run: Run) -> SummaryOut | None:
     return None if run.status == "running" else summary_out(run, alerts.unresolved(session, run))
 
 
-def _alarms(session: Session, run: Run, attempt: Attempt, now: float) -> list[Alert]:
-    if run.health <= 1 and now - run.alarmed > RETELL_SECONDS:
-        return []
-    return list(alerts.alarms_of(session, attempt))
+def _add_alarms(session: Session, receipts: list[Receipt], now: float) -> None:
+    alarmed = [
+        r.attempt for r in receipts if r.run.health > 1 or now - r.run.alarmed <= RETELL_SECONDS
+    ]
+    found = alerts.alarms_of(session, alarmed) if alarmed else []
+    for receipt in receipts:
+        receipt.alerts = [alert for alert in found if alert.attempt_id == receipt.attempt.id]

@@ -20,6 +20,8 @@ from rlvitals_server.store.tables import Attempt, Run
 # The longest that a busy server puts off judging what holds no surprise, or storing a judgement
 # which found nothing.
 PUT_OFF_SECONDS = 4.0
+# After this long, the latter is stored along with other runs'.
+STORED_TOGETHER_SECONDS, MOST_STORED_TOGETHER = 2.5, 64
 # The same for one that can hardly store all that comes, and with it the next surprise.
 PRESSED_SECONDS = 20.0
 # A judge that is further behind reads the points from the database.
@@ -31,6 +33,20 @@ def advance(services: Services, run_id: int, book: RuleBook) -> Run | None:
     return Judge(services, run_id).advance(book)
 
 
+def store_together(services: Services, judges: list["Judge"]) -> None:
+    """Judgements that found nothing, in one transaction. A run that is locked can wait."""
+    due = {judge.run_id: judge for judge in judges if judge.owes_storing}
+    if run_ids := [*due][:MOST_STORED_TOGETHER]:
+        try:
+            with services.database.write() as session:
+                for run in runs.lock_if_free(session, run_ids):
+                    due[run.id].save(run)
+        except BaseException:
+            for judge in due.values():
+                judge.forget()
+            raise
+
+
 class Judge:
     """Follows one run, and keeps the rules' state in memory from one batch to the next.
 
@@ -38,7 +54,7 @@ class Judge:
     """
 
     def __init__(self, services: Services, run_id: int) -> None:
-        self._services, self._run_id = services, run_id
+        self._services, self.run_id = services, run_id
         self._docket: Docket | None = None
         self._version = (0, 0)  # of the stored state that the docket goes on from
         # In the run's count of appends: how far the docket is, and how far ingest says the run is.
@@ -64,6 +80,21 @@ class Judge:
         if self.is_surprised or not (docket and self._is_within(patience)):
             return False
         return self._judged >= self._announced or bool(self._held_since(docket, self._announced))
+
+    @property
+    def owes_storing(self) -> bool:
+        is_old = self._unstored_since is not None and not self._is_within(STORED_TOGETHER_SECONDS)
+        return is_old and self._docket is not None and self._judged >= self._announced
+
+    def save(self, run: Run) -> None:
+        """The caller holds the run's lock, and calls `forget` if its transaction fails."""
+        if self._docket and _version(run) == self._version:
+            self._unstored_since = None
+            self._docket.save(run)
+            run.judged, self._version = self._judged, _version(run)
+
+    def forget(self) -> None:
+        self._docket = None
 
     def advance(self, book: RuleBook, may_put_off: bool = False) -> Run | None:
         """As the function. Also returns None where it has put off storing."""
@@ -118,7 +149,7 @@ class Judge:
         until: Cursor | None = None
         while not self._services.stopping.is_set():
             with self._services.database.read() as session:
-                run, last = record.run_to_judge(session, self._run_id), None
+                run, last = record.run_to_judge(session, self.run_id), None
                 if run is None or run.cursor is None or run.judged == run.appended:
                     if run is None or _version(run) != self._version:
                         self._docket = None
@@ -147,12 +178,11 @@ class Judge:
         """None if another judge was quicker, or the record has moved."""
         services, self._unstored_since = self._services, None
         with services.database.write() as session:
-            run = runs.lock_run(session, self._run_id)
+            run = runs.lock_run(session, self.run_id)
             if run is None or _version(run) != self._version:
                 self._docket = None
                 return None
             docket.save(run)
-            run.is_unsettled |= docket.was_out_of_order
             run.judged_by = docket.book.fingerprint if first else run.judged_by
             run.judged = run.judged if judged is None else judged
             _store(session, services, run, piece.attempt, ruling)

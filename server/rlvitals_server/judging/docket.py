@@ -94,6 +94,7 @@ class Docket:
             found = overview.checks_of(self.book, self.state, self.cursor.points, self._setup)
             self.figures["checks"], self._setup = checks.tally(found), None
         run.cursor = vars(self.cursor)
+        run.is_unsettled |= self.was_out_of_order
         run.rule_state = to_json(self.state, inf_nan_mode="constants").decode()
         others = {key: value for key, value in run.overview.items() if key not in overview.FIGURES}
         run.overview = {**others, **self.figures}

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 from rlvitals_server.analysis.rules.config import RuleBook
 from rlvitals_server.judging import boundaries
-from rlvitals_server.judging.advancing import Judge, advance
+from rlvitals_server.judging.advancing import Judge, advance, store_together
 from rlvitals_server.judging.reconciling import Outcome
 from rlvitals_server.judging.replaying import replay
 from rlvitals_server.services import Services
-from rlvitals_server.store import record
+from rlvitals_server.store import record, runs
 from rlvitals_server.store.database import OUTAGES
+from rlvitals_server.store.series import writing
 from rlvitals_server.store.tables import Run
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,15 @@ def request(
 
     key = run_id, may_put_off
     return lane.submit(key, lambda: _guarded(services, run_id, work), judge.is_surprised)
+
+
+def request_storing(services: Services) -> None:
+    """Of the judgements that were put off, before each would need a transaction of its own."""
+
+    def work() -> None:
+        store_together(services, [*services.judges.values()])
+
+    services.live_lane.submit("storing", lambda: _guarded(services, None, work))
 
 
 def _judge_of(services: Services, run_id: int) -> Judge:
@@ -106,6 +116,18 @@ def _request_boundaries(services: Services, run_id: int) -> None:
     services.replay_lane.submit(("boundaries", run_id), lambda: _guarded(services, run_id, work))
 
 
+def request_compaction(services: Services, run_id: int) -> None:
+    """A server that is pressed leaves it until the run's next batch."""
+
+    def work() -> None:
+        if not services.crowd.is_pressing:
+            with services.database.write() as session:
+                if (run := runs.lock_run(session, run_id)) and writing.is_full(run):
+                    writing.compact_some(session, run, but_for_sparse=True)
+
+    services.replay_lane.submit(("compaction", run_id), lambda: _guarded(services, run_id, work))
+
+
 def _needs_replay(services: Services, run: Run, book: RuleBook) -> bool:
     if run.judged < run.appended and run.cursor is None:
         return True
@@ -118,7 +140,7 @@ def _needs_replay(services: Services, run: Run, book: RuleBook) -> bool:
     return False
 
 
-def _guarded(services: Services, run_id: int, work: Callable[[], T]) -> T | None:
+def _guarded(services: Services, run_id: int | None, work: Callable[[], T]) -> T | None:
     """The run stays behind, and upkeep tries it again."""
     try:
         return work()
@@ -126,5 +148,5 @@ def _guarded(services: Services, run_id: int, work: Callable[[], T]) -> T | None
         services.note_outage(error)
     except Exception:
         if services.is_first(run_id, "failure"):
-            log.exception("run %s could not be judged", run_id)
+            log.exception("the work on %s failed", f"run {run_id}" if run_id else "several runs")
     return None

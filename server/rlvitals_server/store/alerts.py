@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from operator import attrgetter
 from typing import Literal
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, func, or_, select
 from sqlalchemy.orm import Session
 
 from rlvitals_server.analysis import checkpoints, diagnosis
@@ -18,7 +19,14 @@ RECENT_ALERTS = 100
 
 _OF_RUN = select(Alert).where(Alert.run_id == bindparam("run"))
 _RECENT = _OF_RUN.order_by(Alert.id.desc()).limit(RECENT_ALERTS)
-_ALARMS = _RECENT.where(Alert.attempt_id == bindparam("attempt"), Alert.severity != "info")
+_AGE = func.row_number().over(partition_by=Alert.attempt_id, order_by=Alert.id.desc())
+_AGES = (
+    select(Alert.id, _AGE.label("age"))
+    .where(Alert.run_id.in_(bindparam("runs", expanding=True)), Alert.severity != "info")
+    .where(Alert.attempt_id.in_(bindparam("attempts", expanding=True)))
+    .subquery()
+)
+_ALARMS = select(Alert).join(_AGES, _AGES.c.id == Alert.id).where(_AGES.c.age <= RECENT_ALERTS)
 _CURRENT = _OF_RUN.where(
     or_(Alert.resolved.is_(None), Alert.id.in_(_RECENT.with_only_columns(Alert.id)))
 ).order_by(Alert.id)
@@ -41,9 +49,13 @@ def all_alerts(session: Session, run: Run) -> Sequence[Alert]:
     return session.scalars(select(Alert).where(Alert.run_id == run.id).order_by(Alert.id)).all()
 
 
-def alarms_of(session: Session, attempt: Attempt) -> Sequence[Alert]:
-    """Its newest warnings and worse, oldest first."""
-    return session.scalars(_ALARMS, {"run": attempt.run_id, "attempt": attempt.id}).all()[::-1]
+def alarms_of(session: Session, attempts: list[Attempt]) -> list[Alert]:
+    """The newest warnings and worse of each, oldest first."""
+    wanted = {
+        "runs": [each.run_id for each in attempts],
+        "attempts": [each.id for each in attempts],
+    }
+    return sorted(session.scalars(_ALARMS, wanted), key=attrgetter("id"))
 
 
 def unresolved(session: Session, run: Run) -> Sequence[Alert]:

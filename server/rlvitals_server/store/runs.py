@@ -18,6 +18,9 @@ LOCKED_RUNS = (
     .execution_options(populate_existing=True)
 )
 _LOCK_RUN = LOCKED_RUNS.where(Run.id == bindparam("run"))
+_LOCK_FREE = LOCKED_RUNS.where(Run.id.in_(bindparam("runs", expanding=True))).with_for_update(
+    skip_locked=True
+)
 _ATTEMPT_NUMBER = select(Attempt).where(
     Attempt.run_id == bindparam("run"), Attempt.number == bindparam("number")
 )
@@ -32,6 +35,10 @@ def get_run(session: Session, run_id: int) -> Run | None:
 
 def lock_run(session: Session, run_id: int) -> Run | None:
     return session.scalar(_LOCK_RUN, {"run": run_id})
+
+
+def lock_if_free(session: Session, run_ids: list[int]) -> Sequence[Run]:
+    return session.scalars(_LOCK_FREE, {"runs": run_ids}).all()
 
 
 def live_runs(session: Session) -> Sequence[Run]:

@@ -12,8 +12,9 @@ from rlvitals_server import crowd
 from rlvitals_server.ingest import pipeline
 from rlvitals_server.judging import advancing, scheduling
 from rlvitals_server.lanes import Lane
-from rlvitals_server.store import alerts
+from rlvitals_server.store import alerts, runs
 from rlvitals_server.store.database import OUTAGES
+from rlvitals_server.store.series import writing
 from rlvitals_server.upkeep import Upkeep
 from support.trainers import FakeTrainer
 
@@ -102,6 +103,51 @@ def test_what_found_nothing_is_stored_later_and_an_alert_at_once(crowded, monkey
     Upkeep(crowded.services).round()
     settle(crowded)
     assert crowded.run("run")["reward"] == 3
+
+
+def test_judgements_that_were_put_off_share_a_transaction_which_may_fail(crowded, monkeypatch):
+    def store_after(step):
+        for trainer in trainers:
+            send_in_passing(trainer, [step], {signals.REWARD_MEAN: [step]})
+        commits.clear()
+        upkeep.round()
+        settle(crowded)
+        return [crowded.run(name)["reward"] for name in "ab"]
+
+    def fail():
+        raise OUTAGES[-1]("disk I/O error")
+
+    trainers, commits, save = [started(crowded, name) for name in "ab"], [], advancing.Judge.save
+    (upkeep := Upkeep(crowded.services)).round()
+    event.listen(crowded.services.database.writer, "commit", commits.append)
+    monkeypatch.setattr(advancing, "STORED_TOGETHER_SECONDS", 0)
+    monkeypatch.setattr(advancing, "PUT_OFF_SECONDS", 600)
+    assert (store_after(1), len(commits)) == ([1, 1], 1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(crowded.services, "note_outage", lambda _: None)
+        patch.setattr(advancing.Judge, "save", lambda *given: (save(*given), fail()))
+        assert store_after(2) == [1, 1]
+    upkeep.round()
+    settle(crowded)
+    assert [crowded.run(name)["reward"] for name in "ab"] == [2, 2]
+
+
+def test_a_shared_transaction_leaves_compacting_to_another(crowded, monkeypatch):
+    def live_batches_after(steps):
+        for step in steps:
+            send_in_passing(trainer, [step], {"x": [step]})
+            crowded.services.replay_lane.submit("last", lambda: None).result()
+        with crowded.services.database.read() as session:
+            return runs.get_run(session, 1).live_batches
+
+    trainer = started(crowded)
+    monkeypatch.setattr(writing, "MOST_LIVE_BATCHES", 8)
+    assert live_batches_after(range(1, 9)) < 6
+    monkeypatch.setattr(crowd, "PRESSING_SECONDS", 60)
+    crowded.services.crowd.note_wait(crowd.WAITED_SECONDS)
+    assert live_batches_after(range(9, 17)) > 8 > live_batches_after(range(17, 24))
+    assert crowded.points("run", "x")[1] == [*range(1, 24)]
 
 
 def test_a_pressed_server_lets_more_of_the_same_wait_and_no_surprise(crowded, monkeypatch):

@@ -32,6 +32,7 @@ _LIVE_FROM = (
     select(LiveBatch.payload)
     .where(LiveBatch.run_id == bindparam("run"), LiveBatch.number >= bindparam("first"))
     .order_by(LiveBatch.number)
+    .execution_options(fetches_bytes=True)
 )
 
 

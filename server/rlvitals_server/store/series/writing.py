@@ -21,8 +21,8 @@ from rlvitals_server.store.tables import Chunk, LiveBatch, Run, Series
 MOST_LIVE_BATCHES = 64
 MOST_LIVE_POINTS = 400_000
 MOST_LIVE_COLUMNS = 40_000
-# A server that is pressed lets them go this much further, and compacts when it has caught up.
-PRESSED_FULLNESS = 1.0
+# A transaction that many runs wait for lets them go this much further. Its caller compacts later.
+GATHERED_SLACK = 1.0
 # A leaf is written anew however little it gains. So while a run goes on, series with fewer new
 # points than the first of these stay live, as long as they have no more than the second in all.
 FEW_POINTS, MOST_KEPT_POINTS = 1024, 25_000
@@ -83,12 +83,12 @@ def _joined(blocks: list[wire.Block]) -> wire.Block:
 
 
 @contextmanager
-def gathering(session: Session, is_pressed: bool) -> Iterator[None]:
+def gathering(session: Session) -> Iterator[None]:
     """What is appended within, to any runs, is inserted by one statement at the end."""
-    session.info.update(gathered=[], slack=PRESSED_FULLNESS * is_pressed)
+    session.info["gathered"] = []
     yield
     _insert_gathered(session)
-    del session.info["gathered"], session.info["slack"]
+    del session.info["gathered"]
 
 
 def _insert_gathered(session: Session) -> None:
@@ -106,13 +106,7 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Bl
     run.latest = latest
     batch = wire.Batch({}, ordered)
     points = batch.points
-    fullness = max(
-        (run.live_batches + 1) / MOST_LIVE_BATCHES,
-        (run.live_points + points) / MOST_LIVE_POINTS,
-        run.live_batches * len(latest) / MOST_LIVE_COLUMNS,
-    )
-    # The runs of a sweep fill up in step, and compacting all at once would hold up their alerts.
-    if fullness - session.info.get("slack", 0) >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2:
+    if is_full(run, points, GATHERED_SLACK * ("gathered" in session.info)):
         if points > MOST_LIVE_POINTS // 2:
             compact_some(session, run, ordered)
             return ordered
@@ -120,6 +114,17 @@ def append(session: Session, run: Run, blocks: list[wire.Block]) -> list[wire.Bl
         compact_some(session, run, but_for_sparse=True)
     _add_live(session, run, batch)
     return ordered
+
+
+def is_full(run: Run, more_points: int = 0, slack: float = 0.0) -> bool:
+    """Whether its live batches should be compacted before another is added."""
+    fullness = max(
+        (run.live_batches + 1) / MOST_LIVE_BATCHES,
+        (run.live_points + more_points) / MOST_LIVE_POINTS,
+        run.live_batches * len(run.latest) / MOST_LIVE_COLUMNS,
+    )
+    # The runs of a sweep fill up in step, and compacting all at once would hold up their alerts.
+    return fullness - slack >= 1 - (run.id * _GOLDEN_RATIO % 1) / 2
 
 
 def _add_live(session: Session, run: Run, batch: wire.Batch) -> None:
