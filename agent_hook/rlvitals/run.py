@@ -71,6 +71,7 @@ class Run:
         description.memory_limit = memory.limit
         self._attempt.describe(description)
         self._attempt.on_tick.append(memory.sample)
+        self._buffer.hurry()  # so that the server, and the run on it, are there for the first data
 
     @property
     def url(self) -> str | None:
