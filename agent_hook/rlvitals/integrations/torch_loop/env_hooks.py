@@ -36,10 +36,6 @@ class Call:
     started: float
 
 
-# Given the env, the arguments, the result and when the step began. False if it was not as expected.
-Repeat = Callable[[Any, tuple[Any, ...], Any, float], bool]
-
-
 class Listener(Protocol):
     def on_step(self, call: Call, result: Any) -> object: ...
 
@@ -54,7 +50,6 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _listener: Listener | None = None
-_expected: tuple[Place, Repeat] | None = None
 _hooked: set[type] = set()
 # The classes of the envs that the script itself has reset, with their bases.
 _outermost: "weakref.WeakSet[type]" = weakref.WeakSet()
@@ -65,19 +60,12 @@ def listen(listener: Listener | None) -> None:
     """Call it again when another library of envs has been imported."""
     global _listener
     _listener = listener
-    expect(None)
     for module, name in BASES.items():
         base = getattr(sys.modules.get(module), name, None)
         if base and base not in _hooked:
             _hooked.add(base)
             _hook(base)
             _hook_new_subclasses(base)
-
-
-def expect(steps: tuple[Place, Repeat] | None) -> None:
-    """Steps from that place go past the listener, until any other call of an env."""
-    global _expected
-    _expected = steps
 
 
 def rest_within(env: Any, layers: list[Any]) -> None:
@@ -141,33 +129,24 @@ def _watching(method: Method, is_step: bool) -> Method:
     def watched(env: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (listener := _listener) is None or _thread.is_in_env:
             return method(env, *args, **kwargs)
-        place, started = place_of(sys._getframe(1)), time.perf_counter()
+        call = Call(env, place_of(sys._getframe(1)), args, kwargs, time.perf_counter())
         _thread.is_in_env = True
         try:
             result = method(env, *args, **kwargs)
         except Exception as error:
-            listener.on_env_error(Call(env, place, args, kwargs, started), error)
+            listener.on_env_error(call, error)
             raise
         finally:
             _thread.is_in_env = False
-        try:  # not `harmless`, whose own call costs as much as a probe
-            expected = _expected
-            is_expected = expected and expected[0] is place and is_step and not kwargs
-            if not (is_expected and expected[1](env, args, result, started)):  # type: ignore[index]
-                _tell(listener, Call(env, place, args, kwargs, started), result, is_step)
-        except Exception as error:
-            report_fault("the env's hook", error)
+        if listener is _listener:
+            try:  # not `harmless`, whose own call costs as much as a probe
+                if is_step:
+                    listener.on_step(call, result)
+                else:
+                    _note_outermost(type(env))
+                    listener.on_reset(call, result)
+            except Exception as error:
+                report_fault("the env's hook", error)
         return result
 
     return in_place_of(method, watched)
-
-
-def _tell(listener: Listener, call: Call, result: Any, is_step: bool) -> None:
-    expect(None)
-    if listener is not _listener:
-        return
-    if is_step:
-        listener.on_step(call, result)
-    else:
-        _note_outermost(type(call.env))
-        listener.on_reset(call, result)

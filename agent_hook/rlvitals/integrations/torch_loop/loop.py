@@ -7,7 +7,6 @@ sent. Then one is chosen, and whatever else is stepped is taken for evaluation.
 import sys
 import time
 import weakref
-from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -78,8 +77,8 @@ class Loop:
     # Envs
 
     def on_step(self, call: Call, result: Any) -> None:
-        training, draws = self._training, self._draws[:]
-        self._draws.clear()
+        draws, self._draws = self._draws, []
+        training = self._training
         if training and self._newcomers and (self._was_reset or not training.knows(call.env)):
             training = self._end_for_newcomers()
         if training is None:
@@ -87,7 +86,6 @@ class Loop:
         elif call.place in training.places or training.owns(call):
             self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
             training.step(call, result, draws)
-            env_hooks.expect((call.place, partial(training.repeat, self._draws)))
         else:
             training.look_away(call.env)
             self._elsewhere = call
@@ -147,7 +145,6 @@ class Loop:
             self._hears_torch = True
             distributions.listen(self)
             register_optimizer_step_pre_hook(self._before_optimizer_step)
-        env_hooks.expect(None)
         held = self._live(self._optimizers)
         is_new = set(map(id, parameters_of(held))).isdisjoint(map(id, parameters_of([optimizer])))
         if is_new and (self._training or self._paused):
@@ -182,7 +179,7 @@ class Loop:
             training.before_backward(loss, log_probs, self._draws)
 
     def after_backward(self) -> None:
-        self._draws.clear()
+        self._draws = []
         if self._training and self._training.networks:
             self._training.networks.forget_calls()
 
@@ -258,7 +255,6 @@ class Loop:
 
     @harmless
     def _end(self, error: BaseException | None) -> None:
-        env_hooks.expect(None)
         had_begun = any(each.places or each.has_failed for each in self._candidates)
         if isinstance(error, Exception) and had_begun and self._live(self._optimizers):
             self._open(self._set_up_at)

@@ -59,11 +59,9 @@ def layers(env: Any) -> list[Any]:
         found.append(inner)
 
 
-def read_uneventful(
-    args: tuple[Any, ...], result: Any, envs: int | None
-) -> tuple[Array, Array] | None:
+def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, Array] | None:
     """The observations and rewards, if they are plain, of all the envs, and end no episode."""
-    if type(result) is not tuple or len(result) not in (4, 5) or not args:
+    if type(result) is not tuple or len(result) not in (4, 5):
         return None
     observation, rewards, terminated, truncated = result[0], result[1], result[2], result[-2]
     if type(observation) is not ndarray or observation.dtype.kind not in _NUMERIC:
@@ -78,8 +76,9 @@ def read_uneventful(
     if not terminated.tobytes() == truncated.tobytes() == bytes(envs) or rewards.shape != (envs,):
         return None
     info = result[-1]
-    if len(args) > 1 or not (type(info) is list or (type(info) is dict and "env_id" not in info)):
-        chosen = _envs_of(args[1:], {}, info)
+    names_no_env = type(info) is list or (type(info) is dict and "env_id" not in info)
+    if len(call.args) != 1 or call.kwargs or not names_no_env:
+        chosen = _envs_of(call, 1, info)
         if chosen is not None and chosen != [*range(envs)]:
             return None
     return observation, rewards
@@ -95,7 +94,7 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
         raise Unreadable("its reward is not one number for each env")
     rewards, info = rewards.reshape(-1), result[-1]
     step = Step(
-        _envs_of(call.args[1:], call.kwargs, info) if is_batch else None,
+        _envs_of(call, 1, info) if is_batch else None,
         read_observation(result[0], is_batch),
         rewards,
         action_of(call),
@@ -128,7 +127,7 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
 def read_reset(call: Call, result: Any, is_batch: bool) -> tuple[Sequence[int] | None, Observation]:
     has_info = isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])
     observation = read_observation(result[0] if has_info else result, is_batch)
-    return _envs_of(call.args, call.kwargs, None) if is_batch else None, observation
+    return _envs_of(call, 0, None) if is_batch else None, observation
 
 
 def _is_info(value: Any) -> bool:
@@ -185,14 +184,14 @@ def _array(value: Any) -> Array:
     return np.asarray((value.float() if value.is_floating_point() else value).detach())
 
 
-def _envs_of(args: tuple[Any, ...], kwargs: dict[str, Any], info: Any) -> Sequence[int] | None:
+def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
     """Some vectorised envs step or reset only those that they are told to, or that are ready."""
     if isinstance(info, np.ndarray) and len(info) and "env_id" in info[0]:
         return [int(each["env_id"]) for each in info]
     if isinstance(info, Mapping) and isinstance(info.get("env_id"), np.ndarray):
         return list(info["env_id"].tolist())
-    given = args[0] if args else kwargs.get("env_id")
-    if isinstance(options := kwargs.get("options"), Mapping) and "reset_mask" in options:
+    given = call.args[position] if len(call.args) > position else call.kwargs.get("env_id")
+    if isinstance(options := call.kwargs.get("options"), Mapping) and "reset_mask" in options:
         given = np.flatnonzero(options["reset_mask"])
     return None if given is None else np.atleast_1d(given).tolist()
 

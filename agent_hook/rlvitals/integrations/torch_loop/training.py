@@ -17,7 +17,6 @@ from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.places import Place
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.probes.hub import Hub
-from rlvitals.probes.inputs import Array
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
@@ -120,59 +119,36 @@ class Training:
             self._note(f"The env is not measured, since {why}.")
 
     def step(self, call: Call, result: Any, draws: "list[Draw]") -> None:
-        taps = self._taps(call.env)
-        if not call.kwargs and self.repeat(draws, call.env, call.args, result, call.started):
-            return
-        tally = taps.tally(call.env)
-        step = self._read(call, result, bool(tally.width))
-        width = len(step.rewards) if step else tally.width or 1
-        drawn = self._advance(call.env, width, steps.action_of(call), draws, call.started)
-        if step:
-            taps.add(self.counter, tally, step, drawn)
-            if not step.observation:
-                self._note(
-                    "Its observations are not measured, since they are no arrays of numbers."
-                )
-        self._hub.drain_if_due()
-
-    def repeat(
-        self, draws: "list[Draw]", env: Any, args: tuple[Any, ...], result: Any, started: float
-    ) -> bool:
-        """The short way. False unless it is like the env's last, and begins and ends no episode."""
-        taps = self._envs
-        if not taps or not (tally := taps.known(env)) or tally.beginning:
-            return False
-        usual = steps.read_uneventful(args, result, tally.width)
-        if not usual or usual[0].shape != taps.usual_shape:
-            return False
-        drawn = self._advance(env, tally.width or 1, args[0], draws, started)
-        taps.add_usual(self.counter, tally, usual[0], usual[1], args[0], drawn)
-        if time.monotonic() >= self._hub.due:
-            self._hub.drain_if_due()
-        return True
-
-    def _advance(
-        self, env: Any, width: int, action: Any, draws: "list[Draw]", started: float
-    ) -> Array | None:
-        """Takes the draws. Returns the policy's sample, if it is continuous."""
-        now, drawn = time.perf_counter(), None
+        now, taps = time.perf_counter(), self._envs or self._taps(call.env)
         if self._is_updating:
-            self._end_update(env)
-        self._pace.env += now - started
-        self._stepped_at, self.has_waited, self.width = now, False, width
+            self._end_update(call.env)
+        self._pace.env += now - call.started
+        self._stepped_at, self.has_waited = now, False
+        tally = taps.tally(call.env)
+        usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
+        step = None
+        if not (usual and usual[0].shape == taps.usual_shape):
+            usual, step = None, self._read(call, result, bool(tally.width))
+        width = self.width = len(step.rewards) if step else tally.width or 1
         at = self.counter = self.counter + width
+        drawn, action = None, call.args[0] if call.args else steps.action_of(call)
         # A script may use one array for all of its actions.
         self._actions.append((at, action.copy() if type(action) is ndarray else action))
         if networks := self.networks or self._networks():
-            assert self._envs
             if draws:
                 self._has_drawn = True
-                drawn = networks.acted(at, draws, width, action, self._envs)
-                draws.clear()
+                drawn = networks.acted(at, draws, width, action, taps)
             if self.is_sampling or networks.hidden.wanted > 0:
-                q_values = self._envs.choices if self._replays and not self._has_drawn else 0
+                q_values = taps.choices if self._replays and not self._has_drawn else 0
                 self.is_sampling = networks.after_step(at, width, q_values, self._replays)
-        return drawn
+        if usual:
+            taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
+        elif step:
+            taps.add(at, tally, step, drawn)
+            if not step.observation:
+                self._note("Its observations hold no numbers, and so are not measured.")
+        if time.monotonic() >= self._hub.due:
+            self._hub.drain_if_due()
 
     def _read(self, call: Call, result: Any, is_batch: bool) -> steps.Step | None:
         try:
