@@ -20,10 +20,10 @@ from rlvitals_server.store.tables import Attempt, Run
 # The longest that a busy server puts off judging what holds no surprise, or storing a judgement
 # which found nothing.
 PUT_OFF_SECONDS = 4.0
-# After this long, the latter is stored along with other runs'.
-STORED_TOGETHER_SECONDS, MOST_STORED_TOGETHER = 2.5, 64
 # The same for one that can hardly store all that comes, and with it the next surprise.
 PRESSED_SECONDS = 20.0
+# A judgement that has waited this long is stored along with other runs'.
+STORED_TOGETHER_SECONDS, MOST_STORED_TOGETHER = 2.5, 64
 # A judge that is further behind reads the points from the database.
 MOST_HELD_POINTS = 500_000
 

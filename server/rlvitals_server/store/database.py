@@ -40,10 +40,6 @@ _POSTGRES_SERVER = (
     "idle_in_transaction_session_timeout = '60s'",
     "lock_timeout = '10s'",
 )
-# Several times as fast as the default, with which a busy database does little but compress.
-_HAS_LZ4 = (
-    "SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
-)
 
 
 class Database:
@@ -247,27 +243,24 @@ def _postgres_engine(url: URL) -> Engine:
         # A pooler such as PgBouncer greets us with a process id of its own making. It may give
         # each transaction another session, where nothing of ours can be kept or left behind.
         (process,) = driver.execute("SELECT pg_backend_pid()").fetchone()
-        wishes = list(_POSTGRES_SERVER)
-        wishes += ["default_toast_compression = lz4"] * driver.execute(_HAS_LZ4).rowcount
-        record.info["each time"] = ""
-        if process != driver.info.backend_pid:
+        record.info["pooled"] = process != driver.info.backend_pid
+        if record.info["pooled"]:
             driver.prepare_threshold = None
-            record.info["each time"] = "; ".join(f"SET LOCAL {each}" for each in wishes)
         else:
-            driver.execute("; ".join(f"SET {each}" for each in wishes))
+            driver.execute("; ".join(f"SET {each}" for each in _POSTGRES_SERVER))
         driver.commit()
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        if statements := connection.info["each time"]:
-            connection.exec_driver_sql(statements)
+        if connection.info["pooled"]:
+            connection.exec_driver_sql("; ".join(f"SET LOCAL {each}" for each in _POSTGRES_SERVER))
 
     @event.listens_for(engine, "do_execute")
     def execute(cursor: Any, statement: str, parameters: Any, context: Any) -> bool:
         # As text, bytes would be sent in hexadecimal.
-        is_binary = context is not None and "fetches_bytes" in context.execution_options
-        cursor.execute(statement, parameters, binary=is_binary)
-        return True
+        if is_binary := context is not None and "fetches_bytes" in context.execution_options:
+            cursor.execute(statement, parameters, binary=True)
+        return is_binary
 
     return engine
 

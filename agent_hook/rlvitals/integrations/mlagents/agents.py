@@ -6,7 +6,7 @@ apart from the decisions, and in Unity the next episode has a new id.
 
 from collections import deque
 from collections.abc import Callable
-from operator import attrgetter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
 
 MOST_UNREAD = 256
-_BYTES = attrgetter("nbytes")
+EXPERIENCE = "observations, rewards and episodes"
 
 
 class Agents:
@@ -32,7 +32,7 @@ class Agents:
         self._inputs, self._width = InputProbe(watch.hub, None, self._bounds), 0
         self._reduced, self._formation = Buffer(), Formation(watch)
         self._teams = self._unread_bytes = 0
-        self._unread: deque[tuple[list[Callable[..., object]], tuple[Any, ...]]] = deque()
+        self._unread: deque[Callable[[], None]] = deque()
         acting.hidden.inputs_vary = lambda: self._formation.has_varied
         watch.add_probes(self, self._formation)
         watch.hub.on_nonfinite.append(_forget_the_row)
@@ -42,20 +42,24 @@ class Agents:
         self._teams += 1
         is_followed = self._teams == 1 and has_curve
 
-        def take(step: int, learns: bool, worker: int, actions: Any, *batches: Any) -> None:
-            if learns:
-                self._add(step, actions, *batches)
-            if is_followed and worker == 0:
-                self._formation.add(step, *batches)
+        add_inputs = taps.guard(INPUTS, self._add)
+        add_to_formation = taps.guard(INPUTS, self._formation.add)
+        add_to_episodes = taps.guard(EPISODES, episodes.add)
 
-        takers = [taps.guard(INPUTS, take), *[taps.guard(EPISODES, episodes.add)] * has_curve]
+        def read(step: int, learns: bool, worker: int, actions: Any, *batches: Any) -> None:
+            if learns:
+                add_inputs(step, actions, *batches)
+            if is_followed and worker == 0:
+                add_to_formation(step, *batches)
+            if has_curve:
+                add_to_episodes(step, worker, *batches)
 
         def see(
             decision_steps: Any, terminal_steps: Any, worker_id: int, previous_action: Any
         ) -> None:
             held = counter(), is_learning(), worker_id, previous_action
-            self._unread.append((takers, (*held, decision_steps, terminal_steps)))
-            self._unread_bytes += sum(map(_BYTES, decision_steps.obs))
+            self._unread.append(partial(read, *held, decision_steps, terminal_steps))
+            self._unread_bytes += sum(part.nbytes for part in decision_steps.obs)
             if self._unread_bytes >= HELD_BYTES or len(self._unread) >= MOST_UNREAD:
                 self._read()
 
@@ -64,16 +68,15 @@ class Agents:
             self._formation.reset()
             episodes.running.clear()
 
-        taps.tap(manager, "add_experiences", INPUTS, before=see)
-        taps.tap(manager, "end_episode", INPUTS, before=end_all)
+        taps.tap(manager, "add_experiences", EXPERIENCE, before=see)
+        taps.tap(manager, "end_episode", EXPERIENCE, before=end_all)
 
     def _read(self) -> None:
         """Many steps at once, since code that is in the CPU's cache runs several times as fast."""
         with self._watch.hub.lock:
             self._unread_bytes = 0
-            for takers, arguments in take_all(self._unread):
-                for take in takers:
-                    take(*arguments)
+            for read in take_all(self._unread):
+                read()
 
     def _add(self, step: int, previous_action: Any, decisions: Any, terminals: Any) -> None:
         if not (batches := [batch for batch in (decisions, terminals) if len(batch)]):
@@ -120,9 +123,7 @@ class Episodes:
         # By worker and agent: the return and the length so far.
         self.running: dict[tuple[int, int], tuple[float, int]] = {}
 
-    def add(
-        self, step: int, _: bool, worker_id: int, __: Any, decision_steps: Any, terminal_steps: Any
-    ) -> None:
+    def add(self, step: int, worker_id: int, decision_steps: Any, terminal_steps: Any) -> None:
         running = self.running
         for agent, reward in _earnings(terminal_steps):
             if (so_far := running.pop((worker_id, agent), None)) is not None:
