@@ -57,6 +57,10 @@ class EnvTaps:
         return any(tally.is_blind for _, tally in list(self._tallies.values()))
 
     @property
+    def has_observations(self) -> bool:
+        return bool(self._first_shapes)
+
+    @property
     def inputs_vary(self) -> bool:
         return self._regular is None or self._regular.has_varied
 
@@ -83,6 +87,8 @@ class EnvTaps:
         began, envs = tally.add(at, step), len(step.rewards)
         if step.envs is not None and list(step.envs) != list(range(tally.width or 1)):
             self._is_regular = False
+        if not step.observation and self.has_observations:  # such as None at an episode's end
+            return
         action = self.mapping.raw(step.action, drawn, envs) if self.mapping else None
         inputs, seen = (
             self._inputs_for(step.observation),

@@ -145,7 +145,7 @@ class Training:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
             taps.add(at, tally, step, drawn)
-            if not step.observation:
+            if not taps.has_observations:
                 self._note("Its observations hold no numbers, and so are not measured.")
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()

@@ -135,6 +135,7 @@ def train(name, show):
     return env, action
 train("objects", lambda x: np.array([x, 1], object))
 train("text", str)
+train("gap", lambda x: None if x == 10 else np.array([x]))
 act(*train("one array", np.atleast_1d))
 """
 
@@ -147,6 +148,8 @@ def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(ser
     assert alarms(server, "text")["nonfinite_reward"]["step"] == 30
     assert not series(server, "text") & {signals.OBS_MAX, signals.NONFINITE_OBS}
     assert "observations hold no numbers" in " ".join(server.of("text", "checks")["notes"])
+    assert not server.of("gap", "checks")["notes"]
+    assert server.points("gap", signals.OBS_MAX)[1] == [*range(1, 10), *range(11, 41)]
     (crash,) = server.items("one array", "exceptions")
     assert [each["action"] for each in crash["actions"]][:20] == [*range(21, 41)]
 
