@@ -160,19 +160,19 @@ class GradientProbe:
             if (gradients := watched.gradients) is None:
                 gradients = self._measure_gradients(watched)
             if gradients is not None:
-                self._add_step(watched, gradients, optimizer)
+                self._add_step(watched, gradients)
             self._hub.drain_if_due()
         except Exception as error:
             report_fault("the optimiser's hook", error)
 
-    def _add_step(self, watched: _Watched, gradients: Reading, optimizer: Optimizer) -> None:
-        groups = optimizer.param_groups
+    def _add_step(self, watched: _Watched, gradients: Reading) -> None:
+        groups = watched.optimizer.param_groups
         rate = groups[0].get("lr", math.nan)
         if len(groups) > 1:
             rate = min(group.get("lr", math.nan) for group in groups)
         row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
         if watched.may_scale:
-            row.skipped, row.scale = map(vars(optimizer).get, ("found_inf", "grad_scale"))
+            row.skipped, row.scale = map(vars(watched.optimizer).get, ("found_inf", "grad_scale"))
         if type(gradients) is float and watched.closely_watched <= 0:
             watched.unmeasured = row
         else:

@@ -138,7 +138,7 @@ class InputProbe:
             self._keep, self._passing_bytes = by_key, size
         else:
             self._keep = partial(by_key, copy=True) if isinstance(observation, dict) else np.array
-            self._most_cells = _CELLS * (HELD_BYTES // max(_CELLS, size))
+            self._most_cells = _CELLS * (HELD_BYTES // max(1, size))
         return self._keep(observation)
 
     @harmless
