@@ -220,6 +220,11 @@ TABLE = {
         [("timeout_as_terminal", INFO)],
         "exactly 32 steps",
     ),
+    "a steady policy's episodes": (
+        {s.EPISODE_LENGTH: every(lambda t: 9 + t % 3 % 2, 10), s.TRUNCATED_SHARE: every(0)},
+        PLAIN,
+        [],
+    ),
     "a limit that truncates": (FIXED_LENGTH | {s.TRUNCATED_SHARE: every(1)}, PLAIN, []),
     "huge observations": (
         {s.OBS_ABS_MAX: every(5000, 4), s.OBS_LARGEST_FEATURE: every(2)} | FLAT,

@@ -12,8 +12,9 @@ from rlvitals_server.analysis.rules.window import Window, finite
 
 # In steps of one env, and in lengths of the longest episode.
 FEWEST_STEPS, FEWEST_WITHOUT_EPISODES, STILL_LENGTHS, OVERDUE_LENGTHS = 300, 1000, 2, 10
-# When this many episodes have had the greatest length, that length is a time limit.
-AT_THE_LIMIT = 10
+# The greatest length is a time limit once this many episodes have had it, and they pile up there:
+# so many times as many as ended one step sooner. A steady policy's lengths have a tail instead.
+AT_THE_LIMIT, PILE = 10, 5
 _READ = (
     signals.STILL_STEPS,
     signals.STILL_ENV,
@@ -28,17 +29,17 @@ class _TimeLimitRule(QuietRule):
         """Keeps each step from which there was a time limit, or was none any more."""
         lengths = finite(window.points(signals.EPISODE_LENGTH))
         longest, count = self.state.get("longest", (0, 0))
+        sooner = self.state.get("sooner", 0)
         limits = self.state["limits"] = self.state.get("limits", [])[-2:]
-        for index in np.flatnonzero(lengths.values >= longest).tolist():
+        for index in np.flatnonzero(lengths.values >= longest - 1).tolist():
             length = lengths.values.item(index)
             if length > longest:
-                if count >= AT_THE_LIMIT:
-                    limits.append([lengths.steps.item(index), None])
-                longest, count = length, 0
-            count += length == longest
-            if length == longest and count == AT_THE_LIMIT:
-                limits.append([lengths.steps.item(index), length])
-        self.state["longest"] = [longest, count]
+                longest, count, sooner = length, 0, count if length == longest + 1 else 0
+            count, sooner = count + (length == longest), sooner + (length == longest - 1)
+            limit = longest if count >= max(AT_THE_LIMIT, PILE * sooner) else None
+            if limit != (limits[-1][1] if limits else None):
+                limits.append([lengths.steps.item(index), limit])
+        self.state["longest"], self.state["sooner"] = [longest, count], sooner
 
     def time_limit(self, step: int) -> float | None:
         return next((limit for at, limit in reversed(self.state["limits"]) if at < step), None)
@@ -101,8 +102,8 @@ class TimeoutAsTerminal(_TimeLimitRule):
     name = "timeout_as_terminal"
     manual = Manual(
         "quiet",
-        fires_when="Ten episodes have ended at the same greatest length, and none was truncated. "
-        "`info`",
+        fires_when="Ten episodes have ended at the same greatest length, five times as many as one "
+        "step sooner, and none was truncated. `info`",
         remedy="Return `truncated`",
     )
     causes = (Cause(name),)
