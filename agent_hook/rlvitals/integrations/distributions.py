@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
@@ -27,7 +28,9 @@ _is_mapped = torch._C._functorch.is_functorch_wrapped_tensor
 class Listener(Protocol):
     """Its methods must not raise."""
 
-    def on_draw(self, draw: Draw) -> object:
+    draws: deque[Draw]
+
+    def on_refusal(self, draw: Draw) -> object:
         """Alone among them, it is guarded by its caller."""
 
     def on_broadcast(self, shapes: events.Broadcast) -> object: ...
@@ -135,7 +138,11 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
     if _listener and is_complete and 0 < output.numel() <= MOST_VALUES and not _is_mapped(output):
         if output.requires_grad or (std is not None and std.requires_grad):
             output, std, sample = (x if x is None else x.detach() for x in (output, std, sample))
-        _listener.on_draw(Draw(kind, output if output.ndim else output[None], std, sample))
+        draw = Draw(kind, output if output.ndim else output[None], std, sample)
+        if sample is None:
+            _listener.on_refusal(draw)
+        else:
+            _listener.draws.append(draw)
 
 
 def _scoring(score: Method) -> Method:

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
@@ -50,20 +51,30 @@ def patch(owner: object, name: str, ours: Method) -> None:
 
 @functools.cache
 def _hide_our_frames() -> None:
-    """A script's traceback reads as it would without us."""
-    earlier = sys.excepthook
+    earlier, earlier_in_threads = sys.excepthook, threading.excepthook
 
     def print_theirs(kind: type[BaseException], error: BaseException, _: object) -> None:
-        seen, waiting = set[int](), [error]
-        while waiting:
-            link = waiting.pop()
-            seen.add(id(link))
-            link.__traceback__ = _without_our_hooks(link.__traceback__)
-            causes = (link.__cause__, link.__context__)
-            waiting += [cause for cause in causes if cause and id(cause) not in seen]
+        remove_our_frames(error)
         earlier(kind, error, error.__traceback__)
 
-    sys.excepthook = print_theirs
+    def print_a_threads(failure: threading.ExceptHookArgs) -> None:
+        if error := failure.exc_value:
+            remove_our_frames(error)
+            failure = type(failure)((failure.exc_type, error, error.__traceback__, failure.thread))
+        earlier_in_threads(failure)
+
+    sys.excepthook, threading.excepthook = print_theirs, print_a_threads
+
+
+def remove_our_frames(error: BaseException) -> None:
+    """A script's traceback reads as it would without us."""
+    seen, waiting = set[int](), [error]
+    while waiting:
+        link = waiting.pop()
+        seen.add(id(link))
+        link.__traceback__ = _without_our_hooks(link.__traceback__)
+        causes = (link.__cause__, link.__context__)
+        waiting += [cause for cause in causes if cause and id(cause) not in seen]
 
 
 def _without_our_hooks(trace: TracebackType | None) -> TracebackType | None:

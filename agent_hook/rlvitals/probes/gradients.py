@@ -131,12 +131,13 @@ class GradientProbe:
         except Exception as error:
             report_fault("the clipping's hook", error)
 
-    def _before_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+    def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         try:
             watched = self._watched[optimizer]
             if watched.clipped_from is None:
-                watched.gradients = self._measure_gradients(watched)
-            watched.clipped_from = None
+                # A closure, as Lightning's, has yet to replace the last step's gradients.
+                has_closure = callable(args[1] if args[1:] else kwargs.get("closure"))
+                watched.gradients = None if has_closure else self._measure_gradients(watched)
             if type(watched.gradients) is not float:
                 self._stop_if_bad(watched)
         except Exception as error:
@@ -156,7 +157,7 @@ class GradientProbe:
     def _after_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
         try:
             watched = self._watched[optimizer]
-            # With a closure, the gradients only come into being during the step.
+            watched.clipped_from = None
             if (gradients := watched.gradients) is None:
                 gradients = self._measure_gradients(watched)
             if gradients is not None:

@@ -4,6 +4,7 @@ Its target is a copy, and so is not seen. Its wrappers call `forward` itself, pa
 """
 
 import threading
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -162,10 +163,12 @@ class _Ratios:
 
     def __init__(self, watch: Watch) -> None:
         self.probes = DistributionProbes(watch.hub)
+        # Those of acting are taken from the model, which shows masks too.
+        self.draws: deque[Draw] = deque(maxlen=0)
         self._see_loss = watch.taps.guard(RATIOS, self.probes.before_backward)
 
-    def on_draw(self, draw: Draw) -> None:
-        """Those of acting are taken from the model, which shows masks too."""
+    def on_refusal(self, draw: Draw) -> None:
+        pass
 
     def on_broadcast(self, shapes: events.Broadcast) -> None:
         self.probes.note_broadcast(shapes)

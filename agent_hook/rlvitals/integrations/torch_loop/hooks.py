@@ -1,7 +1,9 @@
 """Notice that a script means to train. Until it does, nothing else is imported or hooked."""
 
+import functools
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -24,11 +26,14 @@ _FRAMEWORKS = {
 }
 
 _loop: "Loop | None" = None
+_noted: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # optimisers
 
 
 def on_torch(torch: ModuleType) -> None:
     if hasattr(torch.optim.Optimizer, "register_step_pre_hook"):
         patch(torch.optim.Optimizer, "__init__", _make_optimizer)
+        patch(torch.optim.Optimizer, "__setstate__", _restore_optimizer)
+        patch(sys.modules["multiprocessing.process"].BaseProcess, "_bootstrap", _run_process)
     else:
         note = f"PyTorch {torch.__version__} is older than 2.0, so its networks are not measured."
         patching.unknown["torch"] = note
@@ -70,8 +75,65 @@ def _expect_training() -> "Loop | None":
 
 def _make_optimizer(make: Method, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
     make(optimizer, *args, **kwargs)
+    _note(optimizer)
+
+
+def _restore_optimizer(restore: Method, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+    """A worker is sent its optimiser. A copy that is made during a training may never be used."""
+    restore(optimizer, *args, **kwargs)
+    if id(optimizer) not in _noted and not (_loop and _loop.is_training):
+        _note(optimizer)
+
+
+@harmless
+def _note(optimizer: Any) -> None:
+    _noted[id(optimizer)] = optimizer
     if loop := _expect_training():
+        _hook_optimizers()
         loop.on_optimizer(optimizer)
+
+
+@functools.cache
+def _hook_optimizers() -> None:
+    from torch.optim.optimizer import (
+        register_optimizer_step_post_hook,
+        register_optimizer_step_pre_hook,
+    )
+
+    from rlvitals.probes.compiled import is_traced
+
+    def on_step(is_over: bool, optimizer: Any, args: Any, kwargs: Any) -> None:
+        # A closure, as Lightning's, may step the env before the update begins.
+        has_closure = callable(args[1] if args[1:] else kwargs.get("closure"))
+        if is_over != has_closure or is_traced():
+            return
+        if id(optimizer) not in _noted:  # a copy, or one that a forked worker has inherited
+            _note(optimizer)
+        elif _loop:
+            _loop.on_update()
+
+    register_optimizer_step_pre_hook(functools.partial(on_step, False))
+    register_optimizer_step_post_hook(functools.partial(on_step, True))
+
+
+def _run_process(bootstrap: Method, process: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`multiprocessing` prints its child's exception by itself, past `sys.excepthook`."""
+    run = process.run
+
+    def run_and_tell() -> None:
+        del process.run
+        try:
+            run()
+        except BaseException as error:
+            # `torch.multiprocessing.spawn` turns an exception into an exit.
+            is_cover = isinstance(error, SystemExit) and error.code and error.__context__
+            if _loop:
+                _loop.end(error.__context__ if is_cover else error)
+            patching.remove_our_frames(error)
+            raise
+
+    process.run = run_and_tell
+    return bootstrap(process, *args, **kwargs)
 
 
 def _prepare(make: Method, /, *args: Any, **kwargs: Any) -> Any:
@@ -100,6 +162,7 @@ def _forget_parents_loop() -> None:
     if _loop:
         _loop.fall_silent()
     _loop = None
+    _noted.clear()
 
 
 if sys.platform != "win32":

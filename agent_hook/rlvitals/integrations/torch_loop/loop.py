@@ -5,8 +5,10 @@ sent. Then one is chosen, and whatever else is stepped is taken for evaluation.
 """
 
 import sys
+import threading
 import time
 import weakref
+from collections import deque
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +41,7 @@ class Loop:
         self._training: Training | None = None
         self._candidates: list[Training] = []  # the one that was last active is last
         self._scalars = Scalars()
-        self._draws: list[Draw] = []
+        self.draws: deque[Draw] = deque(maxlen=MOST_DRAWS)
         self._optimizers: list[weakref.ref[Optimizer]] = []
         # Those with weights of their own that were made since the training began.
         self._newcomers: list[weakref.ref[Optimizer]] = []
@@ -56,7 +58,7 @@ class Loop:
     @harmless
     def _give_way(self) -> None:
         """What was trained so far, such as a policy that was cloned first, is over."""
-        self._end(None)
+        self.end(None)
         self.fall_silent()
 
     def hook_envs(self) -> None:
@@ -77,25 +79,25 @@ class Loop:
     # Envs
 
     def on_step(self, call: Call, result: Any) -> None:
-        draws, self._draws = self._draws, []
         training = self._training
         if training and self._newcomers and (self._was_reset or not training.knows(call.env)):
             training = self._end_for_newcomers()
         if training is None:
-            self._step_candidate(call, result, draws)
+            self._step_candidate(call, result)
         elif call.place in training.places or training.owns(call):
             self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
-            training.step(call, result, draws)
+            training.step(call, result)
         else:
             training.look_away(call.env)
             self._elsewhere = call
+        self.draws.clear()
 
-    def _step_candidate(self, call: Call, result: Any, draws: "list[Draw]") -> None:
+    def _step_candidate(self, call: Call, result: Any) -> None:
         matches = (each for each in self._candidates if each.owns(call) or each.fits(call))
         candidate = self._activate(max(matches, key=lambda each: each.counter, default=None))
         if not candidate.owns(call):
             candidate.adopt(call.place)
-        candidate.step(call, result, draws)
+        candidate.step(call, result)
         if time.monotonic() > candidate.since + WARM_UP_SECONDS:
             held = self._live(self._newcomers or self._optimizers)
             if held and not any(each.state for each in held) and not self._paused:
@@ -109,7 +111,8 @@ class Loop:
                 other.look_away(None)
             others.sort(key=lambda each: bool(each.places))
             start = self._paused[1] if self._paused and not self._newcomers else 0
-            self._candidates = [*others[1 - MOST_CANDIDATES :], candidate or Training(start)]
+            candidate = candidate or Training(start, self.draws)
+            self._candidates = [*others[1 - MOST_CANDIDATES :], candidate]
         return self._candidates[-1]
 
     def on_reset(self, call: Call, result: Any) -> None:
@@ -121,6 +124,10 @@ class Loop:
         elif self._training.knows(call.env):
             self._was_reset = True
             self._training.reset(call, result)
+
+    @property
+    def is_training(self) -> bool:
+        return bool(self._training or self._paused)
 
     @harmless
     def on_env_error(self, call: Call, error: Exception) -> None:
@@ -136,18 +143,15 @@ class Loop:
     def on_optimizer(self, optimizer: "Optimizer") -> None:
         if self._is_silent:
             return
-        from torch.optim.optimizer import register_optimizer_step_pre_hook
-
         from rlvitals.integrations import distributions
         from rlvitals.integrations.torch_loop.networks import parameters_of
 
         if not self._hears_torch:
             self._hears_torch = True
             distributions.listen(self)
-            register_optimizer_step_pre_hook(self._before_optimizer_step)
         held = self._live(self._optimizers)
         is_new = set(map(id, parameters_of(held))).isdisjoint(map(id, parameters_of([optimizer])))
-        if is_new and (self._training or self._paused):
+        if is_new and self.is_training:
             self._newcomers.append(weakref.ref(optimizer))
         else:
             self._optimizers = [weakref.ref(each) for each in (*held, optimizer)]
@@ -160,14 +164,9 @@ class Loop:
     def _live(references: "list[weakref.ref[Optimizer]]") -> "list[Optimizer]":
         return [each for reference in references if (each := reference()) is not None]
 
-    def on_draw(self, draw: "Draw") -> None:
-        training = self._training or self._active()
-        if training and (draw.sample is None or training.is_sampling):
-            training.note_draw(draw)
-        if draw.sample is not None:
-            self._draws.append(draw)
-            if len(self._draws) > MOST_DRAWS:
-                del self._draws[0]
+    def on_refusal(self, draw: "Draw") -> None:
+        if training := self._active():
+            training.note_refusal(draw)
 
     def on_broadcast(self, shapes: events.Broadcast) -> None:
         if (training := self._active()) and training.networks:
@@ -176,20 +175,16 @@ class Loop:
     @harmless
     def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
         if training := self._updating():
-            training.before_backward(loss, log_probs, self._draws)
+            training.before_backward(loss, log_probs)
 
     def after_backward(self) -> None:
-        self._draws = []
+        self.draws.clear()
         if self._training and self._training.networks:
-            self._training.networks.forget_calls()
-
-    def _before_optimizer_step(self, *_: Any) -> None:
-        if not (self._is_silent or sys.modules["torch"].compiler.is_compiling()):
-            self.on_update()
+            self._training.networks.layers.forget_calls()
 
     @harmless
     def on_update(self) -> None:
-        if training := self._updating():
+        if not self._is_silent and (training := self._updating()):
             training.note_update()
 
     def _updating(self) -> Training | None:
@@ -214,7 +209,7 @@ class Loop:
     def on_scalar(self, tag: Any, value: Any, step: Any) -> None:
         if self._is_silent or not isinstance(tag, str):
             return
-        if not (self._training or self._paused or EVALUATION.search(tag)):
+        if not (self.is_training or EVALUATION.search(tag)):
             self._open(place_of(sys._getframe()), needs_steps=True)
         training = self._training
         counter = training.counter if training else self._paused[1] if self._paused else 0
@@ -236,7 +231,7 @@ class Loop:
         # One that was only reset may have begun with a bad observation.
         unstepped = [each for each in self._candidates[-1:] if not each.places]
         chosen = min(reversed(stepped), key=lambda each: each.signs, default=None)
-        chosen = chosen or (unstepped[0] if unstepped else Training(start))
+        chosen = chosen or (unstepped[0] if unstepped else Training(start, self.draws))
         for other in self._candidates:
             if other is not chosen:
                 other.remove()
@@ -249,12 +244,12 @@ class Loop:
         self._optimizers, self._newcomers, self._paused = self._newcomers, [], None
 
     def _end_for_newcomers(self) -> Training | None:
-        self._end(None)
+        self.end(None)
         self._take_newcomers()
         return None
 
     @harmless
-    def _end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None) -> None:
         had_begun = any(each.places or each.has_failed for each in self._candidates)
         if isinstance(error, Exception) and had_begun and self._live(self._optimizers):
             self._open(self._set_up_at)
@@ -265,14 +260,19 @@ class Loop:
             self._paused, self._scalars = (training.end(error), training.counter), Scalars()
 
     def _hook_the_end(self) -> None:
-        earlier = sys.excepthook
+        earlier, earlier_in_threads = sys.excepthook, threading.excepthook
 
         def end(
             kind: type[BaseException], error: BaseException, trace: TracebackType | None
         ) -> None:
-            self._end(error)
+            self.end(error)
             earlier(kind, error, trace)
 
-        sys.excepthook = end
+        def end_with_thread(failure: threading.ExceptHookArgs) -> None:
+            if self._training and self._training.thread == threading.get_ident():
+                self.end(failure.exc_value)
+            earlier_in_threads(failure)
+
+        sys.excepthook, threading.excepthook = end, end_with_thread
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
-            shell.events.register("post_run_cell", lambda cell: self._end(cell.error_in_exec))
+            shell.events.register("post_run_cell", lambda cell: self.end(cell.error_in_exec))

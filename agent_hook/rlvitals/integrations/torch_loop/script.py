@@ -31,18 +31,17 @@ _PASSING_THROUGH = ("rlvitals", "torch", "IPython", "ipykernel", "tornado", "hyd
 
 
 def settings() -> dict[str, Any]:
-    """Its parsed arguments or object of settings, or else its constants."""
+    """Its parsed arguments or object of settings, or else its agent's, or else its constants."""
+    own = [item for scope in _scopes() for item in list(scope.items())]
+    agents = (part for name, value in own if name == "self" for part in _parts("", value))
     found: dict[str, Any] = {}
-    for scope in _scopes():
-        for name, value in list(scope.items()):
-            if _holds_settings(name, value):
+    for named in (own, agents):
+        for name, value in () if found else named:
+            if _holds_settings(str(name).strip("._"), value):
                 found = arguments.as_config(value) | found
-    if not found:
-        for scope in _scopes():
-            for name, value in list(scope.items()):
-                is_plain = type(value) in (int, float, bool)
-                if is_plain and (name.isupper() or name in _SETTINGS):
-                    found.setdefault(name.lower(), value)
+    for name, value in () if found else own:
+        if type(value) in (int, float, bool) and (name.isupper() or name in _SETTINGS):
+            found.setdefault(name.lower(), value)
     described = schedules.in_words(dict(list(found.items())[:MOST_SETTINGS]))
     return {str(name): _plain(value, DEPTH) for name, value in described.items()}
 
@@ -52,8 +51,8 @@ def _holds_settings(name: str, value: Any) -> bool:
     if kind.__name__ == "Namespace":
         return True
     is_record = dataclasses.is_dataclass(kind) or kind.__name__ in ("SimpleNamespace", "DictConfig")
-    is_table = kind is dict and all(isinstance(key, str) for key in value)
-    return (is_record or is_table) and _CONFIG_NAME.fullmatch(str(name)) is not None
+    is_table = issubclass(kind, dict) and all(isinstance(key, str) for key in value)
+    return (is_record or is_table) and _CONFIG_NAME.fullmatch(name) is not None
 
 
 def _plain(value: Any, depth: int) -> Any:

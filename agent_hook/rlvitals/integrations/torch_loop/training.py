@@ -1,6 +1,7 @@
 """One training of a plain loop: its probes, its count of steps, and its attempt."""
 
 import sys
+import threading
 import time
 import traceback
 from collections import deque
@@ -39,15 +40,18 @@ MOST_HELD_ITEMS = 2000
 # So many backward passes with no probability of a given action are not a policy gradient's.
 PASSES_TO_TELL = 8
 NO_ENV = (
-    "No env of Gymnasium, Gym, Tianshou or SB3 was stepped before the first update. Until one is, "
+    "No env of Gymnasium, Gym, Tianshou or SB3 was seen before the first update. Until one is, "
     "steps are the optimisers' steps, and observations, rewards and episodes are not measured."
 )
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
 class Training:
-    def __init__(self, start: int) -> None:
+    def __init__(self, start: int, draws: "deque[Draw]") -> None:
+        """`draws` are those since the last step or backward pass."""
+        self._draws = draws
         self.counter = self._start = self._updated_at = start
+        self.thread = 0  # that began it
         self.since = time.monotonic()
         self.places: set[Place] = set()
         self.signs, self.width = (0, 0), 1
@@ -55,7 +59,6 @@ class Training:
         self.optimizers: list[Optimizer] = []
         self.networks: Networks | None = None
         self.has_failed = self._has_rested = False
-        self.is_sampling = False  # whether the layers' calls are being looked at
         # Whether it has taken no step of its own since the last update.
         self.has_waited = True
         self._hub = Hub(Buffer(), lambda: self.counter)
@@ -67,6 +70,7 @@ class Training:
         self._env_error: tuple[int, Any] | None = None
         self._actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self._is_updating = self._has_log_probs = self._has_drawn = self._replays = False
+        self._fresh_steps, self._has_old_data = 0, False
         self._passes, self._stepped_at, self._update_ended, self._state_due = 0, 0.0, 0.0, 0.0
 
     # Which steps are its own
@@ -92,7 +96,7 @@ class Training:
     def look_away(self, env: Any) -> None:
         """Something other than this training has acted."""
         if self.networks:
-            self.networks.look_away()
+            self.networks.layers.look_away()
         if tally := self._envs and self._envs.known(env):
             tally.forget()
 
@@ -106,8 +110,8 @@ class Training:
         if self.networks is None and "rlvitals.integrations.distributions" in sys.modules:
             from rlvitals.integrations.torch_loop.networks import Networks
 
-            self.networks = Networks(self._hub)
-            self.networks.hidden.inputs_vary = lambda: not self._envs or self._envs.inputs_vary
+            networks = self.networks = Networks(self._hub, self._draws)
+            networks.layers.hidden.inputs_vary = lambda: not self._envs or self._envs.inputs_vary
         return self.networks
 
     def reset(self, call: Call, result: Any) -> None:
@@ -118,7 +122,7 @@ class Training:
         except steps.Unreadable as why:
             self._note(f"The env is not measured, since {why}.")
 
-    def step(self, call: Call, result: Any, draws: "list[Draw]") -> None:
+    def step(self, call: Call, result: Any) -> None:
         now, taps = time.perf_counter(), self._envs or self._taps(call.env)
         if self._is_updating:
             self._end_update(call.env)
@@ -135,12 +139,13 @@ class Training:
         # A script may use one array for all of its actions.
         self._actions.append((at, action.copy() if type(action) is ndarray else action))
         if networks := self.networks or self._networks():
-            if draws:
+            if self._draws:
                 self._has_drawn = True
-                drawn = networks.acted(at, draws, width, action, taps)
-            if self.is_sampling or networks.hidden.wanted > 0:
+                drawn = networks.acted(at, width, action, taps)
+            if networks.layers.is_due:
                 q_values = taps.choices if self._replays and not self._has_drawn else 0
-                self.is_sampling = networks.after_step(at, width, q_values, self._replays)
+                # Envs in a list are stepped in turn, and may be acted for all at once.
+                networks.layers.after_step(at, (width, taps.count), q_values, self._replays)
         if usual:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
@@ -157,26 +162,24 @@ class Training:
             self._note(f"The env's steps are counted but not measured, since {why}.")
             return None
 
-    def note_draw(self, draw: "Draw") -> None:
+    def note_refusal(self, draw: "Draw") -> None:
         if networks := self.networks or self._networks():
-            networks.has_drawn = True
-            if draw.sample is None:
-                self.has_failed = True
-                networks.drew(self.counter, draw)
+            self.has_failed = True
+            networks.drew(self.counter, draw)
 
     def note_env_error(self, call: Call, error: Exception) -> None:
         self.has_failed, self._env_error = True, (id(error), steps.action_of(call))
 
     # Updates
 
-    def before_backward(self, loss: "Tensor", log_probs: "list[Node]", draws: "list[Draw]") -> None:
+    def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
         self._begin_update()
         self._passes += 1
         self._has_log_probs |= bool(log_probs)
         if self.networks and log_probs:
             self.networks.distributions.before_backward(loss, log_probs)
-        if self.networks and draws and not self.places:
-            self.networks.drew(self.counter, draws[-1])
+        if self.networks and self._draws and not self.places:
+            self.networks.drew(self.counter, self._draws[-1])
 
     def note_update(self) -> None:
         self._begin_update()
@@ -193,7 +196,11 @@ class Training:
         self._is_updating = True
         if self.networks and self.places:
             self.networks.movement.look()
-            self.networks.distributions.begin_update(self.counter - self._updated_at)
+            layers, fresh = self.networks.layers, self.counter - self._updated_at
+            self.networks.distributions.begin_update(fresh)
+            # The batch may have been the last update's.
+            self._has_old_data |= layers.largest_batch > 2 * max(fresh, self._fresh_steps)
+            layers.largest_batch, self._fresh_steps = 0, fresh
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:
@@ -219,6 +226,7 @@ class Training:
     # Its attempt
 
     def open(self, optimizers: "list[Optimizer]", scalars: Scalars, run: Identity | None) -> None:
+        self.thread = threading.get_ident()
         self.optimizers += optimizers
         self._watch_optimizers()
         settings, env = script.settings(), self._envs.description if self._envs else None
@@ -255,7 +263,9 @@ class Training:
         is_told = self._passes >= PASSES_TO_TELL or not self._has_drawn
         if self._has_log_probs:
             facts.on_policy, facts.has_replay_buffer = True, False
-        elif is_told and description.names_replay(self._config.hyperparameters):
+        elif is_told and (
+            self._has_old_data or description.names_replay(self._config.hyperparameters)
+        ):
             facts.on_policy, facts.has_replay_buffer = False, True
         self._replays = bool(facts.has_replay_buffer)
         return facts

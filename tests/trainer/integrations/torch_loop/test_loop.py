@@ -154,6 +154,64 @@ def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(ser
     assert [each["action"] for each in crash["actions"]][:20] == [*range(21, 41)]
 
 
+OTHER_WAYS = """
+import multiprocessing, pickle, sys, threading, time, types
+import gymnasium as gym, rlvitals, torch
+from support.plain_loop import Faulty, network
+class Agent:
+    def __init__(self):
+        self.q, self.memory, self._config = network(4, 2), [], types.SimpleNamespace(gamma=0.9)
+        self.optimizer = torch.optim.SGD(self.q.parameters(), 0.01)
+    def train(self, name, envs=1, fault="", is_in_closure=False):
+        rlvitals.attach(name)
+        envs = [Faulty(gym.make("CartPole-v1"), fault) for _ in range(envs)]
+        seen = [env.reset(seed=0)[0] for env in envs]
+        def act_and_learn():
+            actions = self.q(torch.stack([*map(torch.as_tensor, seen)])).argmax(1).tolist()
+            for index, env in enumerate(envs):
+                seen[index], _, is_over, *_ = env.step(actions[index])
+                if is_over: seen[index] = env.reset()[0]
+            self.optimizer.zero_grad()
+            (self.q(torch.ones(32, 4))[0, 0] * 0 + self.q[2].bias[0] * step).backward()
+        for step in range(1, 121):
+            self.optimizer.step(act_and_learn if is_in_closure else act_and_learn())
+            if step == 20: time.sleep(0.6)  # for a drain
+def in_worker(agent, name):
+    try: agent.train(name, fault="raise")
+    except RuntimeError: sys.exit(1) if name == "exit" else None; raise
+if __name__ == "__main__":
+    rlvitals.attach()
+    sent = pickle.loads(pickle.dumps(Agent()))
+    for name in ("worker", "exit") if sys.platform == "linux" else ():
+        worker = multiprocessing.get_context("fork").Process(target=in_worker, args=(sent, name))
+        worker.start()
+        worker.join()
+    sent.train("closure", is_in_closure=True)
+    Agent().train("list", envs=3)
+    thread = threading.Thread(target=Agent().train, args=("thread", 1, "raise"))
+    thread.start()
+    thread.join()
+"""
+
+
+def test_closures_lists_of_envs_workers_and_threads(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", OTHER_WAYS)
+
+    assert done.returncode == 0
+    assert server.points("closure", signals.GRAD_NORM) == ([*range(1, 121)], [*range(1, 121)])
+    assert not server.of("closure", "checks")["notes"]
+    for name in ("closure", "list"):
+        config = server.get(f"runs/{server.run(name)['id']}")["config"]
+        assert config["hyperparameters"] == {"gamma": 0.9}
+        # Nothing but the size of its batches tells that the outputs are Q-values.
+        assert series(server, name) >= {signals.VALUE_MAX, signals.HIDDEN_ABS_MAX}
+    for name in ("thread", "worker", "exit") if sys.platform == "linux" else ("thread",):
+        (crash,) = server.items(name, "exceptions")
+        assert (crash["type"], server.run(name)["status"]) == ("RuntimeError", "crashed")
+    if sys.version_info >= (3, 11):
+        assert "integrations" not in done.stderr
+
+
 WRAPPERS = """
 import gymnasium as gym, types
 from rlvitals.integrations.torch_loop import env_hooks, steps

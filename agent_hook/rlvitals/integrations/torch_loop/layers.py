@@ -1,0 +1,139 @@
+"""What passes through a loop's layers. A hook on them all is on for some steps after each drain."""
+
+import functools
+import re
+from collections import deque
+from collections.abc import Callable, Sized
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlvitals.guest import harmless
+from rlvitals.probes.compiled import is_traced
+from rlvitals.probes.hub import Hub, take_all
+from rlvitals.probes.layers import FeatureProbe, HiddenProbe
+from rlvitals.probes.outputs import ValueProbe
+from rlvitals.recording.buffer import Buffer
+
+# The hook is costly, and some policies never fill a sample.
+MOST_CALLS, MOST_STEPS = 256, 256
+_CRITIC = re.compile(r"(?i)critic|value|(^|[._])(qf?|vf?)\d?($|[._\[])")
+_is_critic = functools.lru_cache(4096)(_CRITIC.search)
+
+
+class _Call(NamedTuple):
+    layer: nn.Module
+    given: Tensor
+    output: Tensor
+    is_before_draw: bool
+
+
+class Layers:
+    """`draws` are those since the last step. `note_dtype` is told that of the policy's output."""
+
+    def __init__(self, hub: Hub, draws: Sized, note_dtype: Callable[[torch.dtype], None]) -> None:
+        self.labels: dict[nn.Module, str] = {}
+        # Those that chose the latest action that was looked at.
+        self.policy: list[nn.Module] = []
+        self.largest_batch = 0  # that the policy has learnt from, since this was reset
+        self.is_due = True
+        self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
+        self._values = ValueProbe(hub)
+        hub.probes += [self._values, self._features, self.hidden, self]
+        self._hub, self._draws, self._note_dtype = hub, draws, note_dtype
+        self._critics: set[nn.Module] = set()  # the last layers of those that are optimised
+        self._calls: deque[_Call] = deque(maxlen=MOST_CALLS)
+        self._hook: Any = None
+        self._acting_rows: tuple[int, ...] = ()
+        self._steps_left = MOST_STEPS
+        self._wants_values = self._is_compiled = False
+
+    def label(self, name: str, network: nn.Module) -> None:
+        for label, layer in network.named_modules(prefix="" if name == "self" else name):
+            self.labels.setdefault(layer, label)
+            self._is_compiled |= bool(vars(layer).get("_compiled_call_impl"))
+            self._is_compiled |= "_orig_mod" in layer._modules
+
+    def find_critics(self, optimised: set[int]) -> None:
+        """Given the ids of an optimiser's parameters."""
+        self._critics |= {
+            layer
+            for layer, label in self.labels.items()
+            if isinstance(layer, nn.Linear) and layer.out_features == 1
+            if id(layer.weight) in optimised and _is_critic(label)
+        }
+
+    def after_step(self, step: int, rows: tuple[int, ...], q_values: int, replays: bool) -> None:
+        """Call while `is_due`. The policy acts on one of so many `rows` at a time.
+
+        `q_values` is how many it puts out, if it acts on them.
+        """
+        self._acting_rows, self._wants_values = rows, replays and not q_values
+        if self._calls:
+            self._take(step, take_all(self._calls), q_values)
+        self._steps_left -= 1
+        if self.hidden.wanted <= 0 or self._steps_left < 0 or self._is_compiled or _has_compiled():
+            self.is_due = False
+            self.look_away()
+        elif self._hook is None:
+            self._hook = nn.modules.module.register_module_forward_hook(self._on_call)
+
+    def look_away(self) -> None:
+        hook, self._hook = self._hook, None
+        if hook:
+            hook.remove()
+        self.forget_calls()
+
+    def forget_calls(self) -> None:
+        self._calls.clear()
+
+    def _on_call(self, layer: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        if not is_traced() and layer._parameters and args:
+            self._note_call(layer, args[0], output)
+
+    @harmless
+    def _note_call(self, layer: nn.Module, given: Any, output: Any) -> None:
+        if type(given) is not Tensor or type(output) is not Tensor or not (shape := given.shape):
+            return
+        if torch._C._functorch.is_functorch_wrapped_tensor(output):
+            return
+        if shape[0] in self._acting_rows or (len(shape) == 1 and 1 in self._acting_rows):
+            self._calls.append(_Call(layer, given.detach(), output.detach(), not self._draws))
+        elif layer in self.policy:
+            # The first, since a later one may get several rows for each observation.
+            if layer is self.policy[0] and shape[1:] and output.requires_grad:
+                self.largest_batch = max(self.largest_batch, shape[0])
+        elif self._wants_values and layer in self._critics:
+            self._wants_values = False
+            self._values.add(self._hub.counter(), output.detach())
+
+    def _take(self, step: int, calls: list[_Call], q_values: int) -> None:
+        early = [call for call in calls if call.is_before_draw]
+        acting = [c for c in early if not _is_critic(self.labels.get(c.layer, ""))] or early
+        if not acting:
+            return
+        self.policy = list(dict.fromkeys(call.layer for call in acting))
+        seen, head = acting[0].given, acting[-1]
+        self._note_dtype(head.output.dtype)
+        if self._features.wanted > 0 and seen.is_floating_point():
+            self._features.add((seen.flatten(1) if seen.ndim > 1 else seen[None]).clone())
+        if not isinstance(head.layer, nn.Linear):
+            return
+        if len(acting) > 1 and self.hidden.wanted > 0:
+            self.hidden.add(head.given)
+        critics = self._critics.difference(self.policy)
+        values = [call.output for call in calls if call.layer in critics]
+        if head.layer.out_features == q_values:
+            values = [head.output]
+        if values:
+            self._values.add(step, values[0].clone())
+
+    def drain(self, out: Buffer) -> None:
+        self._steps_left, self.is_due = MOST_STEPS, self.is_due or self.hidden.wanted > 0
+
+
+def _has_compiled() -> bool:
+    """A hook that comes and goes would make it compile again."""
+    counters = getattr(getattr(vars(torch).get("_dynamo"), "utils", None), "counters", {})
+    return bool(counters.get("frames") or counters.get("stats"))
