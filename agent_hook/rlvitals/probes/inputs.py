@@ -1,7 +1,7 @@
 """Observations, rewards and actions."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import compress
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ Array = NDArray[Any]
 # Each array has the envs on its first axis. A plain observation has the one key "", and one that
 # holds no numbers has none.
 Observation = dict[str, Array]
+NUMERIC = "biuf"  # kinds of dtype
 # Copying a larger observation would cost as much as reducing it.
 COPIED_BYTES = 64 * 2**10
 # Small tensors that are held between large passing ones split up the heap, and it grows by a large
@@ -55,6 +56,23 @@ def by_key(observation: Any, copy: bool = False) -> Observation:
     if isinstance(observation, dict):
         return {key: convert(part) for key, part in observation.items()}
     return {"": convert(observation)}
+
+
+def leaves(
+    value: Any, to_array: Callable[[Any], Array] = np.asarray, key: str = ""
+) -> Iterator[tuple[str, Array]]:
+    """The parts of a nested observation, by their paths. Text and the like are left out."""
+    if isinstance(value, Mapping | tuple):
+        for name, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(part, to_array, f"{key}/{name}".lstrip("/"))
+        return
+    try:
+        if (array := to_array(value)).dtype == object and array.ndim:
+            array = np.array(array.tolist())
+    except ValueError:  # a list of things of several shapes
+        return
+    if array.dtype.kind in NUMERIC and array.size:
+        yield key, array
 
 
 def centre_and_half_width(low: Array, high: Array) -> tuple[Array, Array]:

@@ -4,14 +4,21 @@ A manager resets an env by itself, perhaps on another thread, and steps only tho
 So a step is recorded just before the next, with the observation that every env then shows.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rlvitals.integrations.watch import EPISODES, INPUTS, Watch
 from rlvitals.probes.envs import EnvProbe
-from rlvitals.probes.inputs import Array, InputProbe, Observation, centre_and_half_width
+from rlvitals.probes.inputs import (
+    NUMERIC,
+    Array,
+    InputProbe,
+    Observation,
+    centre_and_half_width,
+    leaves,
+)
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
 
@@ -79,9 +86,9 @@ class Envs:
     def _observation(self) -> Observation:
         shown = vars(self._manager)["_ready_obs"]
         rows = [shown[env] for env in range(len(shown))]
-        if isinstance(rows[0], np.ndarray):
+        if isinstance(rows[0], np.ndarray) and rows[0].dtype.kind in NUMERIC:
             return {"": np.array(rows)}
-        parts = [dict(_leaves(row)) for row in rows]
+        parts = [dict(leaves(row)) for row in rows]
         return {key: np.array([part[key] for part in parts]) for key in parts[0]}
 
     def _record(self) -> None:
@@ -94,7 +101,7 @@ class Envs:
             reward = np.asarray(step.reward)
             rewards[env] = reward.item() if reward.size == 1 else reward.flat[abs(reward).argmax()]
             if step.done:
-                terminal[env] = {key: part.copy() for key, part in _leaves(step.obs)}
+                terminal[env] = {key: part.copy() for key, part in leaves(step.obs)}
                 self._resetting[env] = bool(step.info.get("TimeLimit.truncated"))
         states = held.get("_env_states", {})
         begun = [env for env in self._resetting if getattr(states.get(env), "name", "RUN") == "RUN"]
@@ -111,12 +118,3 @@ class Envs:
     def drain(self, out: Buffer) -> None:
         if self._inputs:
             self._inputs.drain(out)
-
-
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Array]]:
-    """Text and the like are left out."""
-    if isinstance(value, Mapping | tuple):
-        for name, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(part, f"{key}/{name}".lstrip("/"))
-    elif (array := np.asarray(value)).dtype.kind in "biuf" and array.size:
-        yield key, array

@@ -8,10 +8,9 @@ import numpy as np
 from numpy import ndarray
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
-from rlvitals.probes.inputs import Array, Observation
+from rlvitals.probes.inputs import NUMERIC, Array, Observation, leaves
 from rlvitals.recording.buffer import PLAIN_NUMBERS
 
-_NUMERIC = "biuf"
 _PLAIN = PLAIN_NUMBERS | {np.bool_}
 
 
@@ -64,7 +63,7 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
     if type(result) is not tuple or len(result) not in (4, 5):
         return None
     observation, rewards, terminated, truncated = result[0], result[1], result[2], result[-2]
-    if type(observation) is not ndarray or observation.dtype.kind not in _NUMERIC:
+    if type(observation) is not ndarray or observation.dtype.kind not in NUMERIC:
         return None
     if envs is None:
         is_plain = _PLAIN.issuperset(map(type, (rewards, terminated, truncated)))
@@ -88,7 +87,7 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
         raise Unreadable("its step returns neither 4 values nor 5")
     rewards = _array(result[1])
-    if rewards.dtype.kind not in _NUMERIC or (rewards.size != 1 and not is_batch):
+    if rewards.dtype.kind not in NUMERIC or (rewards.size != 1 and not is_batch):
         raise Unreadable("its reward is not one number")
     if is_batch and rewards.size != len(np.atleast_1d(rewards)):
         raise Unreadable("its reward is not one number for each env")
@@ -120,7 +119,7 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
             step.episodes[row] = float(np.sum(episode["r"])), int(np.max(episode["l"]))
         for key in ("terminal_observation", "final_observation", "final_obs"):
             if own.get(key) is not None:
-                step.replaced[row] = dict(_leaves(own[key]))
+                step.replaced[row] = dict(leaves(own[key], _array))
     return step
 
 
@@ -136,26 +135,13 @@ def _is_info(value: Any) -> bool:
 
 
 def read_observation(observation: Any, is_batch: bool) -> Observation:
-    if type(observation) is np.ndarray and observation.dtype.kind in _NUMERIC:
+    if type(observation) is np.ndarray and observation.dtype.kind in NUMERIC:
         return {"": observation if is_batch else observation[None]}
     if is_batch and isinstance(observation, np.ndarray) and observation.dtype == object:
-        rows = [dict(_leaves(row)) for row in observation]
+        rows = [dict(leaves(row, _array)) for row in observation]
         alike = [k for k in rows[0] if len({np.shape(row.get(k, ())) for row in rows}) == 1]
         return {key: np.stack([row[key] for row in rows]) for key in alike}
-    return {key: part if is_batch else part[None] for key, part in _leaves(observation)}
-
-
-def _leaves(value: Any, key: str = "") -> list[tuple[str, Array]]:
-    """Text and the like are left out."""
-    if isinstance(value, Mapping | tuple):
-        parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return [leaf for k, part in parts for leaf in _leaves(part, f"{key}/{k}".lstrip("/"))]
-    try:
-        if (array := _array(value)).dtype == object and array.ndim:
-            array = np.array(array.tolist())
-    except ValueError:  # a list of things of several shapes
-        return []
-    return [(key, array)] if array.dtype.kind in _NUMERIC and array.size else []
+    return {key: part if is_batch else part[None] for key, part in leaves(observation, _array)}
 
 
 def action_of(call: Call) -> Any:
