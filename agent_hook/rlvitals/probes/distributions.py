@@ -10,13 +10,7 @@ from torch import Tensor
 
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.mismatch import FirstRatioProbe
-from rlvitals.probes.outputs import (
-    MASKED_LOGIT,
-    GaussianProbe,
-    LogitProbe,
-    Reduced,
-    TensorProbe,
-)
+from rlvitals.probes.outputs import GaussianProbe, LogitProbe, Reduced, TensorProbe
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
@@ -48,8 +42,6 @@ class DistributionProbes:
         self._hub = hub
         self._logits: LogitProbe | None = None
         self._layout: object = None
-        self._latest_logits: Tensor | None = None
-        self._has_masks = False
         self._gaussians, self._ratios = GaussianProbe(hub), _RatioProbe(hub)
         self._first_ratio = FirstRatioProbe(hub)
         self._fresh_steps = 0
@@ -68,12 +60,11 @@ class DistributionProbes:
         if self._logits is None:
             branches = [width for _, width, size in layout for _ in range(size // width)]
             is_binary = layout[0][0] == "binary"
-            self._logits = LogitProbe(self._hub, () if is_binary else branches, is_binary)
+            self._logits = LogitProbe(self._hub, () if is_binary else branches, is_binary, True)
             # One choice may have another number of actions at each step.
             self._layout = layout if branches[1:] else None
         if self._layout in (None, layout):
-            logits = self._latest_logits = _side_by_side([d.output for d in discrete], envs)
-            self._logits.add(step, logits, ~(logits <= MASKED_LOGIT) if self._has_masks else None)
+            self._logits.add(step, _side_by_side([d.output for d in discrete], envs))
 
     def add_usual(self, step: int, draw: Draw, envs: int) -> bool:
         """The short way, for one row of outputs for each env."""
@@ -82,9 +73,8 @@ class DistributionProbes:
             return False
         if std is not None and std.shape == output.shape:
             self._gaussians.add(step, output, std)
-        elif std is None and self._logits and not (self._layout or self._has_masks):
-            self._latest_logits = output
-            self._logits.add(step, output, None)
+        elif std is None and self._logits and not self._layout:
+            self._logits.add(step, output)
         else:
             return False
         return True
@@ -140,8 +130,6 @@ class DistributionProbes:
 
     def drain(self, out: Buffer) -> None:
         out.items.extend(take_all(self._events.items))
-        if not self._has_masks and self._latest_logits is not None:
-            self._has_masks = bool((self._latest_logits <= MASKED_LOGIT).any())
         for probe in (self._logits, self._gaussians, self._first_ratio, self._ratios):
             if probe:
                 probe.drain(out)

@@ -18,6 +18,9 @@ Reduced = dict[str, Tensor]
 
 # Trainers give masked actions a logit below this. Nothing that is learnt sinks so low unnoticed.
 MASKED_LOGIT = -1e8
+# Or they set or add a lesser power of ten, or float16's lowest, far from the others' sizes.
+LEAST_MASK, MASK_DECADES, HALF_LOWEST = 1e3, 0.01, torch.finfo(torch.float16).min
+_OF_MASKS = (signals.MASK_SPARSITY, signals.LEGAL_ACTIONS_MIN, "poorest_env")
 
 
 class TensorProbe:
@@ -96,26 +99,44 @@ def _by_env(table: Tensor) -> Tensor:
     return table.reshape(len(table), -1, table.shape[-1])
 
 
+def _look_masked(logits: Tensor) -> Tensor:
+    masked = logits <= MASKED_LOGIT
+    if logits.is_cpu and not (logits < -LEAST_MASK / 2).logical_xor(masked).any():
+        return masked
+    decades = (logits / -LEAST_MASK).log10()
+    is_round = (decades - decades.round().clamp(min=0)).abs() < MASK_DECADES
+    stands_apart = logits < -10 * logits.amax(-1, keepdim=True).abs()
+    return masked | (stands_apart & (is_round | (logits == HALF_LOWEST)))
+
+
 class LogitProbe(TensorProbe):
     """Rows are (step, logits before masking, mask or None).
 
     `branches` are the sizes of a multi-discrete action's parts. With `binary`, each logit is an
-    action of its own, on or off.
+    action of its own, on or off. Logits that come masked are left out, and if it `infers_masks`
+    they are reported as a mask.
     """
 
-    def __init__(self, hub: Hub, branches: Sequence[int] = (), binary: bool = False) -> None:
+    def __init__(
+        self,
+        hub: Hub,
+        branches: Sequence[int] = (),
+        binary: bool = False,
+        infers_masks: bool = False,
+    ) -> None:
         super().__init__(hub)
+        self._infers_masks, self._has_masks = infers_masks, False
         self._branches, self._binary = list(branches), binary
 
     def reduce(self, tables: list[Tensor]) -> Reduced:
         logits = _by_env(tables[0]).float()
         reduced: Reduced = {}
         if not tables[1:]:
-            legal = ~(logits <= MASKED_LOGIT)  # for a caller who has already masked them
+            legal = ~_look_masked(logits)
         else:
             legal = tables[1].to(logits.device, torch.bool, non_blocking=True).reshape(logits.shape)
         choices = self._by_branch(legal, False).sum(-1, dtype=torch.float32)
-        if tables[1:]:
+        if tables[1:] or self._infers_masks:
             reduced[signals.MASK_SPARSITY] = 1 - choices.sum((1, 2)) / legal[0].numel()
             reduced[signals.LEGAL_ACTIONS_MIN], reduced["poorest_env"] = choices.amin(-1).min(1)
         # Looking first saves work on the CPU, and would mean waiting for any other device.
@@ -155,6 +176,14 @@ class LogitProbe(TensorProbe):
         return torch.stack([pad(p, (0, widest - p.shape[-1]), value=padding) for p in parts], 2)
 
     def emit(self, out: Buffer, steps: Any, columns: dict[str, Any]) -> None:
+        if self._infers_masks and not self._has_masks:
+            # Logits that have exploded are low too, but beside others that are large.
+            is_masked = (columns[signals.MASK_SPARSITY] > 0) & (
+                columns[signals.LEGAL_ACTIONS_MIN] > 0
+            )
+            self._has_masks = (is_masked & (abs(columns[signals.LOGIT_MAX]) < LEAST_MASK)).any()
+            for name in () if self._has_masks else _OF_MASKS:
+                del columns[name]
         if (envs := columns.pop("poorest_env", None)) is not None:
             for index in (columns[signals.LEGAL_ACTIONS_MIN] == 0).nonzero()[0][:1]:
                 out.add_event(events.EmptyMask(int(envs[index])), int(steps[index]))

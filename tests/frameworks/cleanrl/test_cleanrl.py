@@ -11,6 +11,12 @@ def test_continuous_ppo(trainer, server):
     check(trainer, server, "ppo_continuous_action", "Pendulum-v1", 4096, outputs)
 
 
+def test_rpo_is_meant_to_update_another_policy_than_it_rolled_out(trainer, server):
+    name = check(trainer, server, "rpo_continuous_action", "Pendulum-v1", 6144, [signals.STD_MAX])
+
+    assert "RPO" in server.of(name, "checks")["notes"][0]
+
+
 def test_dqn(trainer, server):
     check(trainer, server, "dqn", "CartPole-v1", 2000, [signals.VALUE_MAX], *WARM_UP)
 

@@ -419,3 +419,26 @@ def test_inputs_are_read_where_no_part_of_an_action_is_continuous():
     blocks = [block for contents in buffer.take(1000) for block in contents.blocks]
     found = [value for block in blocks for value in block.columns.get(signals.NONFINITE_OBS, ())]
     assert found == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("logits", "gap", "sparsity"),
+    [
+        *(([3, 1, low, low], 2, [0.5]) for low in (-999, -1e4 + 7, -65504, -1e6, -1e9, -np.inf)),
+        ([3, 1, 0, -1], 4, []),
+        ([3, 1, 0, -3000], 3003, []),
+        ([1e4, 1, 0, -1e4], 2e4, []),
+        ([1e9, 1e9, -1e9, -1e9], 0, []),
+    ],
+)
+def test_a_mask_is_told_from_logits_that_have_exploded(logits, gap, sparsity):
+    buffer = Buffer()
+    hub = Hub(buffer, lambda: 99)
+    hub.probes.append(probe := LogitProbe(hub, infers_masks=True))
+    probe.add(1, torch.tensor([logits], dtype=torch.float32, device=DEVICE))
+    hub.drain()
+
+    (contents,) = buffer.take(1000)
+    columns = contents.blocks[0].columns
+    assert columns[signals.LOGIT_GAP].tolist() == [gap]
+    assert [*columns.get(signals.MASK_SPARSITY, ())] == sparsity

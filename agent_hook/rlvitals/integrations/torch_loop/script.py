@@ -4,7 +4,8 @@ import dataclasses
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from rlvitals.protocol.aliases.settings import SEED_SPELLINGS, SPELLINGS
@@ -12,6 +13,7 @@ from rlvitals.recording import arguments, schedules
 
 TOTAL_STEPS = ("total_timesteps", "total_steps", "total_env_steps")
 _CONFIG_NAME = re.compile(r"(?i)(\w+_)?(args|cfg|conf|config|flags|hparams|hps|opts?|params)")
+_RPO = re.compile(r"(?i)(?<![a-z])rpo(?![a-z])")
 _SETTINGS = {*TOTAL_STEPS, *SEED_SPELLINGS, *(name for each in SPELLINGS.values() for name in each)}
 MOST_SETTINGS, MOST_LISTED, DEPTH = 300, 64, 2
 
@@ -44,6 +46,13 @@ def settings() -> dict[str, Any]:
             found.setdefault(name.lower(), value)
     described = schedules.in_words(dict(list(found.items())[:MOST_SETTINGS]))
     return {str(name): _plain(value, DEPTH) for name, value in described.items()}
+
+
+def names_rpo(settings: Iterable[str]) -> bool:
+    """Robust Policy Optimisation adds noise to the mean in updates, and not in rollouts."""
+    frames = traceback.walk_stack(sys._getframe())
+    files = (Path(frame.f_code.co_filename).stem for frame, _ in frames)
+    return any(_RPO.search(name) for name in (*settings, *files))
 
 
 def _holds_settings(name: str, value: Any) -> bool:

@@ -43,6 +43,7 @@ NO_ENV = (
     "No env of Gymnasium, Gym, Tianshou or SB3 was seen before the first update. Until one is, "
     "steps are the optimisers' steps, and observations, rewards and episodes are not measured."
 )
+RPO = "RPO perturbs its policy in updates, so they are not compared with its rollouts."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
@@ -70,7 +71,7 @@ class Training:
         self._env_error: tuple[int, Any] | None = None
         self._actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self._is_updating = self._has_log_probs = self._has_drawn = self._replays = False
-        self._fresh_steps, self._has_old_data = 0, False
+        self._fresh_steps, self._has_old_data, self._is_rpo = 0, False, False
         self._passes, self._stepped_at, self._update_ended, self._state_due = 0, 0.0, 0.0, 0.0
 
     # Which steps are its own
@@ -197,7 +198,7 @@ class Training:
         if self.networks and self.places:
             self.networks.movement.look()
             layers, fresh = self.networks.layers, self.counter - self._updated_at
-            self.networks.distributions.begin_update(fresh)
+            self.networks.distributions.begin_update(0 if self._is_rpo else fresh)
             # The batch may have been the last update's.
             self._has_old_data |= layers.largest_batch > 2 * max(fresh, self._fresh_steps)
             layers.largest_batch, self._fresh_steps = 0, fresh
@@ -231,7 +232,9 @@ class Training:
         self._watch_optimizers()
         settings, env = script.settings(), self._envs.description if self._envs else None
         self._config = description.configuration(settings, env)
-        self._config.facts = self._facts()
+        self._config.facts, self._is_rpo = self._facts(), script.names_rpo(settings)
+        if self._is_rpo:
+            self._note(RPO)
         attempt = self._attempt = attaching.begin(self._config, SOURCE, self._start, run=run)
         if self.networks and optimizers:
             opening = replace(self.networks.snapshot(opening=True), step=self._start)
