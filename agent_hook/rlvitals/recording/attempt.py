@@ -48,6 +48,9 @@ class Attempt(Writer):
         self._inline = notebook.show(run, start_counter) if verbose else None
         self._series: set[str] = set()
         self._ends_with_process = False
+        # An exception that the script has caught, if the training has not gone on since.
+        self.caught: Callable[[], events.Crash | None] = lambda: None
+        self._told: events.Crash | None = None
         self._number(start_counter)
         self._check_in("running")
         self._open()
@@ -109,13 +112,17 @@ class Attempt(Writer):
         if self.ended or self.inherited:
             return
         self.ended = True
+        if status == "finished" and (crash := self.caught()):
+            status, reason, self._ends_with_process = "crashed", crash.type, False
         try:
             for hook in self.on_end:
                 hook(status, error)
-            if error is not None and status == "crashed":
-                self.event(crash or crashes.describe(error))
+            if status == "crashed" and error is not None:
+                crash = crash or crashes.describe(error)
+            if status == "crashed" and crash:
+                self._tell(crash)
         finally:
-            self.on_end, self.on_alert = [], []
+            self.on_end, self.on_alert, self.caught = [], [], lambda: None
             self.watchdog.release()
             identity.release(self.identity)
             facts = self._config and self._config.facts
@@ -124,13 +131,20 @@ class Attempt(Writer):
             if self._inline:
                 self._inline.set_status(status)
 
+    def _tell(self, crash: events.Crash) -> None:
+        if crash is not self._told:
+            self._told = crash
+            self.event(crash)
+
     def end_with_process(self, signal_name: str | None = None) -> None:
-        if signal_name:
+        if signal_name and not self.watchdog.has_left_its_loop():
             self.end("stopped", signal_name)
         elif error := getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None:
             self.fail(error)
         else:
-            self._ends_with_process = True
+            # The launcher blames a command's failure on these. A worker's would have been seen.
+            workers = sys.modules.get("multiprocessing.process")
+            self._ends_with_process = not (workers and workers.parent_process())
             self.end()
 
     # The courier's side
@@ -147,6 +161,12 @@ class Attempt(Writer):
 
     def _took(self, points: int) -> None:
         self.watchdog.observe(self.buffer.counter, points)
+        if (
+            (crash := self.caught())
+            and crash is not self._told
+            and self.watchdog.has_left_its_loop()
+        ):
+            self._tell(crash)
 
     def _counter_went_back(self) -> list[bytes]:
         """The rest is a new attempt with the same configuration."""

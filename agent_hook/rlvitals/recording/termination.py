@@ -111,7 +111,7 @@ def is_watching() -> bool:
 def unwatch() -> None:
     global _watchers
     _watchers -= 1
-    if _watchers <= 0 and _stop is None:
+    if _watchers <= 0 and _stop is None and not courier.is_closing():
         sigterm_backstop.disarm()
         _replace(_on_sigterm, signal.SIG_DFL)
 

@@ -45,6 +45,8 @@ class Watchdog:
     ) -> None:
         self.pause = 0.0
         self.dead_workers: Callable[[], list[events.DeadWorker]] = list
+        # For a trainer that does not say when its training is over.
+        self.has_left_its_loop: Callable[[], bool | None] = bool
         self._run_key, self._shortest, self._report, self._clock = run_key, shortest, report, clock
         self._thread, self._looked = threading.get_ident(), clock()
         self._counter: int | None = None
@@ -54,7 +56,7 @@ class Watchdog:
 
     def release(self) -> None:
         """Let go of the trainer's frames and objects."""
-        self._calls, self.dead_workers = {}, list
+        self._calls, self.dead_workers, self.has_left_its_loop = {}, list, bool
 
     @harmless
     def observe(self, counter: int | None, points: int) -> None:
@@ -90,7 +92,7 @@ class Watchdog:
             >= ((IN_ENV if frame in in_env else IN_ONE_CALL) - 0.1) * self._shortest
             for frame, since in self._calls.items()
         )
-        if stuck or self.pause >= BUSY * self._shortest:
+        if (stuck or self.pause >= BUSY * self._shortest) and not self.has_left_its_loop():
             self._stalled, self._calls = True, {}
             stack = traceback.extract_stack(frames[0], 60) if frames else traceback.StackSummary()
             theirs = crashes.their_frames(stack)

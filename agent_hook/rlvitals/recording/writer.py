@@ -84,8 +84,8 @@ class Writer:
     def _close(self, status: events.Status, reason: str) -> None:
         self.ended, self.on_tick = True, []
         self.event(events.End(status, reason))
-        termination.unwatch()
         self._courier.write()
+        termination.unwatch()
 
     def end_with_process(self, signal_name: str | None = None) -> None:
         self.end("stopped" if signal_name else "finished", signal_name or "")

@@ -305,7 +305,7 @@ class Courier:
 
 
 _couriers: dict[tuple[object, ...], Courier] = {}
-_couriers_lock = threading.Lock()
+_couriers_lock, _closing = threading.Lock(), threading.Lock()
 # Each is called when the last receipts are in, as the process ends.
 after_closing: list[Callable[[], object]] = []
 
@@ -330,14 +330,19 @@ def flush_all(url: str, timeout: float) -> None:
 @harmless
 def close_all(signal_name: str | None = None) -> None:
     deadline = time.monotonic() + EXIT_SECONDS - 0.5
-    couriers = list(_couriers.values())
-    _couriers.clear()
-    for courier in couriers:
-        courier.end_attempts(signal_name)
-    for courier in couriers:
-        courier.close(deadline)
-    for hook in after_closing:
-        hook()
+    with _closing:  # a pool sends SIGTERM to workers that are already on their way out
+        couriers = list(_couriers.values())
+        _couriers.clear()
+        for courier in couriers:
+            courier.end_attempts(signal_name)
+        for courier in couriers:
+            courier.close(deadline)
+        for hook in after_closing:
+            hook()
+
+
+def is_closing() -> bool:
+    return _closing.locked()
 
 
 def _close_at_exit() -> None:
@@ -348,8 +353,8 @@ def _close_at_exit() -> None:
 
 
 def _forget_parents_couriers() -> None:
-    global _couriers_lock
-    _couriers_lock = threading.Lock()
+    global _couriers_lock, _closing
+    _couriers_lock, _closing = threading.Lock(), threading.Lock()
     _couriers.clear()
 
 

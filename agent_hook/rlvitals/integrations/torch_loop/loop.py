@@ -9,12 +9,11 @@ import threading
 import time
 import weakref
 from collections import deque
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from rlvitals.guest import harmless
 from rlvitals.integrations import patching
-from rlvitals.integrations.torch_loop import env_hooks
+from rlvitals.integrations.torch_loop import endings, env_hooks
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.places import EVALUATION, Place, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
@@ -52,7 +51,7 @@ class Loop:
         self._updates_elsewhere = 0
         self._was_reset = self._hears_torch = self._is_silent = False
         self.hook_envs()
-        self._hook_the_end()
+        endings.listen(self.end, self._trains_here)
         patching.on_leaving.append(self._give_way)
 
     @harmless
@@ -259,20 +258,5 @@ class Loop:
         if training:
             self._paused, self._scalars = (training.end(error), training.counter), Scalars()
 
-    def _hook_the_end(self) -> None:
-        earlier, earlier_in_threads = sys.excepthook, threading.excepthook
-
-        def end(
-            kind: type[BaseException], error: BaseException, trace: TracebackType | None
-        ) -> None:
-            self.end(error)
-            earlier(kind, error, trace)
-
-        def end_with_thread(failure: threading.ExceptHookArgs) -> None:
-            if self._training and self._training.thread == threading.get_ident():
-                self.end(failure.exc_value)
-            earlier_in_threads(failure)
-
-        sys.excepthook, threading.excepthook = end, end_with_thread
-        if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
-            shell.events.register("post_run_cell", lambda cell: self.end(cell.error_in_exec))
+    def _trains_here(self) -> bool:
+        return bool(self._training and self._training.thread == threading.get_ident())

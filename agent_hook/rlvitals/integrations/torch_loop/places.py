@@ -1,16 +1,33 @@
-"""Where in a script something is called, and whether that looks like an evaluation."""
+"""Where in a script something is called, whether that is an evaluation, and whether it is over."""
 
+import ast
+import functools
 import linecache
 import re
+import sys
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 CALLERS, MOST_PLACES = 10, 1000
 # Not "latest", "retrieval" or "render=False".
 EVALUATION = re.compile(
     r"(?<![a-z])(?i:eval|test|valid|enjoy|video|render)(?!\w*\s*=\s*(False|None))"
 )
+
+
+# Whatever these run is a job of its own, whichever loop it is run from.
+_POOLS = ("multiprocessing", "concurrent", "joblib", "threading")
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Line(NamedTuple):
+    code: CodeType
+    number: int
+    # The file as it was, since people edit a script while it runs. Empty outside the job.
+    source: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +40,8 @@ class Place:
     signs: int
     # How many of the callers' lines have such a word, which may be a mere argument.
     hints: int
-    codes: tuple[CodeType, ...]  # held so that their ids are not given out again
+    # Innermost first. The functions are held also so that their ids are not given out again.
+    stack: tuple[Line, ...]
 
 
 _places: dict[tuple[int, ...], Place] = {}
@@ -45,8 +63,40 @@ def place_of(frame: FrameType) -> Place:
 
 
 def _read(frame: FrameType, callers: tuple[int, ...]) -> Place:
-    stack = [(each.f_code, line) for each, line in traceback.walk_stack(frame)]
-    lines = [linecache.getline(code.co_filename, n or 0).partition("#")[0] for code, n in stack]
-    names = [lines[0], *(code.co_name for code, _ in stack)]
+    stack, lines, is_in_job = [], [], True
+    for each, number in traceback.walk_stack(frame):
+        is_in_job &= str(each.f_globals.get("__name__")).partition(".")[0] not in _POOLS
+        file, number = each.f_code.co_filename, number or 0
+        stack.append(Line(each.f_code, number, linecache.getlines(file) if is_in_job else []))
+        lines.append(linecache.getline(file, number).partition("#")[0])
+    names = [lines[0], *(line.code.co_name for line in stack)]
     signs, hints = (sum(bool(EVALUATION.search(t)) for t in texts) for texts in (names, lines[1:]))
-    return Place(callers, signs, hints, tuple(code for code, _ in stack))
+    return Place(callers, signs, hints, tuple(stack))
+
+
+def have_been_left(places: Iterable[Place]) -> bool:
+    """Whether no thread is in any loop around them. False where no source shows a loop."""
+    loops = {
+        (line.code, span)
+        for place in places
+        for line in place.stack
+        for span in _loops_in("".join(line.source))
+        if line.number in span and span.start >= line.code.co_firstlineno
+    }
+    return bool(loops) and not any(
+        frame.f_code is code and (number or span.start) in span
+        for innermost in sys._current_frames().values()
+        for frame, number in traceback.walk_stack(innermost)
+        for code, span in loops
+    )
+
+
+@functools.lru_cache(64)
+def _loops_in(source: str) -> list[range]:
+    """The lines of each."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return []
+    loops = (node for node in ast.walk(tree) if isinstance(node, _LOOPS))
+    return [range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in loops]

@@ -15,7 +15,7 @@ from rlvitals.integrations import attaching
 from rlvitals.integrations.torch_loop import description, env_hooks, script, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.envs import EnvTaps
-from rlvitals.integrations.torch_loop.places import Place
+from rlvitals.integrations.torch_loop.places import Place, have_been_left, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
@@ -55,6 +55,7 @@ class Training:
         self.thread = 0  # that began it
         self.since = time.monotonic()
         self.places: set[Place] = set()
+        self._updated_from: Place | None = None
         self.signs, self.width = (0, 0), 1
         # Those that are yet to be watched. Until they are used, the script has no name for them.
         self.optimizers: list[Optimizer] = []
@@ -68,6 +69,7 @@ class Training:
         self._attempt: Attempt | None = None
         self._config = events.Config()
         self._notes: dict[str, bool] = {}  # and whether each has been sent
+        self._caught: dict[tuple[int, int], events.Crash | None] = {}  # by steps and passes
         self._env_error: tuple[int, Any] | None = None
         self._actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self._is_updating = self._has_log_probs = self._has_drawn = self._replays = False
@@ -167,9 +169,18 @@ class Training:
         if networks := self.networks or self._networks():
             self.has_failed = True
             networks.drew(self.counter, draw)
+            self._note_caught(sys.exc_info()[1])
 
     def note_env_error(self, call: Call, error: Exception) -> None:
         self.has_failed, self._env_error = True, (id(error), steps.action_of(call))
+        if self.knows(call.env) and call.place.signs <= self.signs[0]:
+            self._note_caught(error)
+
+    def _note_caught(self, error: BaseException | None) -> None:
+        """A search over settings may catch it, and go on to the next trial."""
+        # Only the first, since a script that survives one may meet them at every step.
+        if self._attempt and error and not self._caught:
+            self._caught[self.counter, self._passes] = self._describe_crash(error)
 
     # Updates
 
@@ -186,7 +197,7 @@ class Training:
         self._begin_update()
         self._update_ended = time.perf_counter()
         if not self.places:
-            self.counter += 1
+            self.counter, self._updated_from = self.counter + 1, place_of(sys._getframe())
             self._send_state()
 
     def _begin_update(self) -> None:
@@ -227,7 +238,7 @@ class Training:
     # Its attempt
 
     def open(self, optimizers: "list[Optimizer]", scalars: Scalars, run: Identity | None) -> None:
-        self.thread = threading.get_ident()
+        self.thread, self._updated_from = threading.get_ident(), place_of(sys._getframe())
         self.optimizers += optimizers
         self._watch_optimizers()
         settings, env = script.settings(), self._envs.description if self._envs else None
@@ -247,6 +258,12 @@ class Training:
         self._hub.send_to(attempt.buffer)
         attempt.on_tick.append(self._hub.drain_if_overdue)
         attempt.on_end.append(self._before_end)
+        attempt.caught = lambda: self._caught.get((self.counter, self._passes))
+        attempt.watchdog.has_left_its_loop = self._has_left_its_loop
+
+    @harmless
+    def _has_left_its_loop(self) -> bool:
+        return have_been_left(filter(None, (*self.places, self._updated_from)))
 
     def limit_memory(self) -> None:
         """For one that may never be chosen."""

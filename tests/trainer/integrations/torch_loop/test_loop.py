@@ -212,6 +212,43 @@ def test_closures_lists_of_envs_workers_and_threads(server, tmp_path):
         assert "integrations" not in done.stderr
 
 
+SWEEP = """
+import contextlib, multiprocessing, os, time
+import rlvitals
+from support.plain_loop import Settings, ppo
+def train(name, **settings):
+    rlvitals.attach(name)
+    ppo(Settings(**settings), Writer(name))
+class Writer(str):
+    def add_scalar(self, tag, value, update):
+        if update == 3 and self == "own": raise MemoryError
+        if update == 3 and self == "hangs": time.sleep(7)
+if __name__ == "__main__":
+    if os.name == "posix":
+        with multiprocessing.get_context("fork").Pool(2) as pool, contextlib.suppress(MemoryError):
+            pool.map(train, ["own", "sound"], 1)
+    with contextlib.suppress(RuntimeError):
+        train("caught", fault="raise")
+    os.environ["RLVITALS_STALL_SECONDS"] = "0.1"
+    train("hangs")
+    train("plots")
+    time.sleep(7)
+"""
+
+
+def test_each_job_of_a_sweep_gets_its_own_end_and_no_stall_after_it(server, tmp_path):
+    (tmp_path / "sweep.py").write_text(SWEEP)
+    assert call(server, tmp_path, sys.executable, "sweep.py").returncode == 0
+
+    ends = {"caught": ["RuntimeError"], "plots": [], "hangs": []}
+    ends |= {"own": ["MemoryError"], "sound": []} if os.name == "posix" else {}
+    for name, types in ends.items():
+        assert [each["type"] for each in server.items(name, "exceptions")] == types
+        assert server.run(name)["status"] == ("crashed" if types else "finished")
+        assert types or server.run(name)["step"] == STEPS
+    assert "stalled" in alarms(server, "hangs") and not alarms(server, "plots")
+
+
 WRAPPERS = """
 import gymnasium as gym, types
 from rlvitals.integrations.torch_loop import env_hooks, steps
