@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Normal
 
 from rlvitals.guest import harmless, report_fault
-from rlvitals.integrations.patching import patch, replace
+from rlvitals.integrations.patching import patch, replace, this_thread
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.distributions import Draw, Node
 from rlvitals.protocol import events
@@ -122,6 +122,8 @@ def _sampling(draw: Method) -> Method:
 
 
 def _tell(distribution: Any, sample: Tensor | None) -> None:
+    if this_thread.is_in_env:
+        return
     # From `vars`, since asking a distribution for what it lacks makes it work that out and keep it.
     held, std = vars(distribution), None
     kind: Any = "binary" if isinstance(distribution, Bernoulli) else "categorical"

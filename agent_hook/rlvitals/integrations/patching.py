@@ -19,6 +19,14 @@ on_leaving: list[Callable[[], object]] = []
 unknown: dict[str, str] = {}
 
 
+class _Thread(threading.local):
+    # What runs there, such as an opponent in self-play, is no part of the policy.
+    is_in_env = False
+
+
+this_thread = _Thread()
+
+
 def leave_to_framework() -> None:
     global is_left_to_framework
     is_left_to_framework = True

@@ -3,7 +3,6 @@
 import inspect
 import operator
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from types import MethodType
 from typing import Any, Protocol
 
 from rlvitals.guest import report_fault
-from rlvitals.integrations.patching import in_place_of
+from rlvitals.integrations.patching import in_place_of, this_thread
 from rlvitals.integrations.torch_loop.places import Place, place_of
 
 Method = Callable[..., Any]
@@ -44,11 +43,6 @@ class Listener(Protocol):
     def on_env_error(self, call: Call, error: Exception) -> object: ...
 
 
-class _Thread(threading.local):
-    is_in_env = False
-
-
-_thread = _Thread()
 _listener: Listener | None = None
 _hooked: set[type] = set()
 # The classes of the envs that the script itself has reset, with their bases.
@@ -119,7 +113,7 @@ class _Hooked:
         if env is None:
             return self._function
         # A wrapper's call to the env within is none of ours.
-        return MethodType(self.original if _thread.is_in_env else self._function, env)
+        return MethodType(self.original if this_thread.is_in_env else self._function, env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ([self.original], 0)
@@ -127,17 +121,17 @@ class _Hooked:
 
 def _watching(method: Method, is_step: bool) -> Method:
     def watched(env: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (listener := _listener) is None or _thread.is_in_env:
+        if (listener := _listener) is None or this_thread.is_in_env:
             return method(env, *args, **kwargs)
         call = Call(env, place_of(sys._getframe(1)), args, kwargs, time.perf_counter())
-        _thread.is_in_env = True
+        this_thread.is_in_env = True
         try:
             result = method(env, *args, **kwargs)
         except Exception as error:
             listener.on_env_error(call, error)
             raise
         finally:
-            _thread.is_in_env = False
+            this_thread.is_in_env = False
         if listener is _listener:
             try:  # not `harmless`, whose own call costs as much as a probe
                 if is_step:

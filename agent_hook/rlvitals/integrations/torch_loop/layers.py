@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rlvitals.guest import harmless
+from rlvitals.integrations.patching import this_thread
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe
@@ -64,6 +65,9 @@ class Layers:
             if id(layer.weight) in optimised and _is_critic(label)
         }
 
+    def policy_weights(self) -> list[Tensor]:
+        return [weight for layer in self.policy for weight in layer.parameters(recurse=False)]
+
     def after_step(self, step: int, rows: tuple[int, ...], q_values: int, replays: bool) -> None:
         """Call while `is_due`. The policy acts on one of so many `rows` at a time.
 
@@ -89,7 +93,7 @@ class Layers:
         self._calls.clear()
 
     def _on_call(self, layer: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        if not is_traced() and layer._parameters and args:
+        if not is_traced() and layer._parameters and args and not this_thread.is_in_env:
             self._note_call(layer, args[0], output)
 
     @harmless

@@ -30,7 +30,7 @@ class Networks:
         self.distributions = DistributionProbes(hub)
         self.layers = Layers(hub, draws, self.distributions.note_dtype)
         self.gradients = GradientProbe(hub)
-        self.movement = MovementProbe(hub, self._policy_weights, lambda: self.optimizers)
+        self.movement = MovementProbe(hub, self.layers.policy_weights, self.optimizers.copy)
         hub.probes += [self.gradients, self.movement]
         self._hub, self._draws = hub, draws
         self._saturation: SaturationProbe | None = None
@@ -64,9 +64,6 @@ class Networks:
         self._names.add(name)
         self.gradients.watch(name, optimizer, named)
         return True
-
-    def _policy_weights(self) -> list[Tensor]:
-        return [w for layer in self.layers.policy for w in layer.parameters(recurse=False)]
 
     def describe(self, facts: Facts) -> None:
         facts.counts_nonfinite, facts.measures_policy_change = True, bool(self.layers.policy)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +18,15 @@ _SETTINGS = {*TOTAL_STEPS, *SEED_SPELLINGS, *(name for each in SPELLINGS.values(
 MOST_SETTINGS, MOST_LISTED, DEPTH = 300, 64, 2
 
 
-def _scopes() -> Iterator[Mapping[str, Any]]:
+def _scopes() -> list[Mapping[str, Any]]:
     """Outermost first."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-    yield vars(sys.modules["__main__"])
-    for frame in reversed(frames):
+    scopes: list[Mapping[str, Any]] = []
+    # Not our own frame, which would then hold itself, and with it all of the script's variables.
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        is_library = package in sys.stdlib_module_names or package in _PASSING_THROUGH
-        if not is_library:
-            yield frame.f_locals
+        if package not in sys.stdlib_module_names and package not in _PASSING_THROUGH:
+            scopes.append(frame.f_locals)
+    return [vars(sys.modules["__main__"]), *reversed(scopes)]
 
 
 _PASSING_THROUGH = ("rlvitals", "torch", "IPython", "ipykernel", "tornado", "hydra", "absl")
@@ -50,7 +50,7 @@ def settings() -> dict[str, Any]:
 
 def names_rpo(settings: Iterable[str]) -> bool:
     """Robust Policy Optimisation adds noise to the mean in updates, and not in rollouts."""
-    frames = traceback.walk_stack(sys._getframe())
+    frames = traceback.walk_stack(sys._getframe(1))
     files = (Path(frame.f_code.co_filename).stem for frame, _ in frames)
     return any(_RPO.search(name) for name in (*settings, *files))
 

@@ -331,11 +331,13 @@ class Training:
 
     @harmless
     def _before_end(self, *_: object) -> None:
-        self.remove()
         self._hub.drain()
         self._hub.buffer.add_row(self.counter, {})
         self._send_state(at_once=True)
+        self.remove()
 
     def remove(self) -> None:
-        if self.networks:
-            self.networks.remove()
+        """Left to the garbage collector, the networks of a sweep's trials would pile up."""
+        networks, self.networks, self.optimizers, self._hub.probes = self.networks, None, [], []
+        if networks:
+            networks.remove()

@@ -249,6 +249,33 @@ def test_each_job_of_a_sweep_gets_its_own_end_and_no_stall_after_it(server, tmp_
     assert "stalled" in alarms(server, "hangs") and not alarms(server, "plots")
 
 
+SELF_PLAY = """
+import gc, weakref, rlvitals, torch
+from support import plain_loop
+step, opponent = plain_loop.Faulty.step, plain_loop.network(4, 2)
+opponent[2].bias.data += torch.tensor([500, -500])
+def play_too(env, action):
+    torch.distributions.Categorical(logits=opponent(torch.ones(1, 4))).sample()
+    return step(env, action)
+plain_loop.Faulty.step = play_too
+weights = []
+for name in ("first", "second", "third"):
+    rlvitals.attach(name)
+    weights.append(weakref.ref(plain_loop.ppo(plain_loop.Settings(num_envs=1)).actor[0].weight))
+    gc.disable()
+print(weights[1]() is None)
+"""
+
+
+def test_an_opponent_within_the_env_is_left_out_and_ended_trainings_are_let_go(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", SELF_PLAY)
+
+    assert done.stdout.split() == ["True"]
+    gaps = server.points("third", signals.LOGIT_GAP)[1]
+    assert len(gaps) == STEPS / 2 and max(gaps) < 5
+    assert min(server.points("third", signals.HIDDEN_INACTIVE)[1]) < 0.5
+
+
 WRAPPERS = """
 import gymnasium as gym, types
 from rlvitals.integrations.torch_loop import env_hooks, steps
