@@ -3,7 +3,6 @@
 import sys
 import threading
 import time
-import traceback
 from collections import deque
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,13 +14,14 @@ from rlvitals.integrations import attaching
 from rlvitals.integrations.torch_loop import description, env_hooks, script, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.envs import EnvTaps
+from rlvitals.integrations.torch_loop.failures import Failures
+from rlvitals.integrations.torch_loop.method import Method
 from rlvitals.integrations.torch_loop.places import Place, have_been_left, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
-from rlvitals.recording import crashes
 from rlvitals.recording.attempt import Attempt
 from rlvitals.recording.buffer import Buffer
 from rlvitals.recording.identity import Identity
@@ -37,13 +37,10 @@ SOURCE = "loop"
 # A killed trainer cannot send its last state, so it is sent as it goes.
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
-# So many backward passes with no probability of a given action are not a policy gradient's.
-PASSES_TO_TELL = 8
 NO_ENV = (
     "No env of Gymnasium, Gym, Tianshou or SB3 was seen before the first update. Until one is, "
     "steps are the optimisers' steps, and observations, rewards and episodes are not measured."
 )
-RPO = "RPO perturbs its policy in updates, so they are not compared with its rollouts."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
@@ -52,7 +49,7 @@ class Training:
         """`draws` are those since the last step or backward pass."""
         self._draws = draws
         self.counter = self._start = self._updated_at = start
-        self.thread = 0  # that began it
+        self.thread = self._acting_thread = 0  # that began it, and that steps its env
         self.since = time.monotonic()
         self.places: set[Place] = set()
         self._updated_from: Place | None = None
@@ -69,12 +66,9 @@ class Training:
         self._attempt: Attempt | None = None
         self._config = events.Config()
         self._notes: dict[str, bool] = {}  # and whether each has been sent
-        self._caught: dict[tuple[int, int], events.Crash | None] = {}  # by steps and passes
-        self._env_error: tuple[int, Any] | None = None
-        self._actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
-        self._is_updating = self._has_log_probs = self._has_drawn = self._replays = False
-        self._fresh_steps, self._has_old_data, self._is_rpo = 0, False, False
-        self._passes, self._stepped_at, self._update_ended, self._state_due = 0, 0.0, 0.0, 0.0
+        self._method, self._failures = Method(), Failures()
+        self._is_updating = False
+        self._stepped_at = self._update_ended = self._state_due = 0.0
 
     # Which steps are its own
 
@@ -94,6 +88,7 @@ class Training:
 
     def adopt(self, place: Place) -> None:
         self.places.add(place)
+        self._acting_thread = threading.get_ident()
         self.signs = place.signs, place.hints
 
     def look_away(self, env: Any) -> None:
@@ -140,15 +135,16 @@ class Training:
         at = self.counter = self.counter + width
         drawn, action = None, call.args[0] if call.args else steps.action_of(call)
         # A script may use one array for all of its actions.
-        self._actions.append((at, action.copy() if type(action) is ndarray else action))
+        self._failures.actions.append((at, action.copy() if type(action) is ndarray else action))
         if networks := self.networks or self._networks():
             if self._draws:
-                self._has_drawn = True
+                self._method.has_drawn = True
                 drawn = networks.acted(at, width, action, taps)
             if networks.layers.is_due:
-                q_values = taps.choices if self._replays and not self._has_drawn else 0
+                replays = self._method.replays
+                q_values = taps.choices if replays and not self._method.has_drawn else 0
                 # Envs in a list are stepped in turn, and may be acted for all at once.
-                networks.layers.after_step(at, (width, taps.count), q_values, self._replays)
+                networks.layers.after_step(at, (width, taps.count), q_values, replays)
         if usual:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
@@ -172,22 +168,23 @@ class Training:
             self._note_caught(sys.exc_info()[1])
 
     def note_env_error(self, call: Call, error: Exception) -> None:
-        self.has_failed, self._env_error = True, (id(error), steps.action_of(call))
+        self.has_failed = True
+        self._failures.note_env_error(error, steps.action_of(call))
         if self.knows(call.env) and call.place.signs <= self.signs[0]:
             self._note_caught(error)
 
     def _note_caught(self, error: BaseException | None) -> None:
         """A search over settings may catch it, and go on to the next trial."""
         # Only the first, since a script that survives one may meet them at every step.
-        if self._attempt and error and not self._caught:
-            self._caught[self.counter, self._passes] = self._describe_crash(error)
+        if self._attempt and error and not self._failures.caught:
+            self._failures.caught[self.counter, self._method.passes] = self._describe_crash(error)
 
     # Updates
 
     def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
         self._begin_update()
-        self._passes += 1
-        self._has_log_probs |= bool(log_probs)
+        self._method.passes += 1
+        self._method.has_log_probs |= bool(log_probs)
         if self.networks and log_probs:
             self.networks.distributions.before_backward(loss, log_probs)
         if self.networks and self._draws and not self.places:
@@ -209,10 +206,10 @@ class Training:
         if self.networks and self.places:
             self.networks.movement.look()
             layers, fresh = self.networks.layers, self.counter - self._updated_at
-            self.networks.distributions.begin_update(0 if self._is_rpo else fresh)
-            # The batch may have been the last update's.
-            self._has_old_data |= layers.largest_batch > 2 * max(fresh, self._fresh_steps)
-            layers.largest_batch, self._fresh_steps = 0, fresh
+            acts_elsewhere = self._acting_thread != threading.get_ident()
+            self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
+            self.networks.distributions.begin_update(0 if self._method.excuse else fresh)
+            layers.largest_batch = 0
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:
@@ -243,9 +240,8 @@ class Training:
         self._watch_optimizers()
         settings, env = script.settings(), self._envs.description if self._envs else None
         self._config = description.configuration(settings, env)
-        self._config.facts, self._is_rpo = self._facts(), script.names_rpo(settings)
-        if self._is_rpo:
-            self._note(RPO)
+        self._method.read(settings)
+        self._config.facts = self._facts()
         attempt = self._attempt = attaching.begin(self._config, SOURCE, self._start, run=run)
         if self.networks and optimizers:
             opening = replace(self.networks.snapshot(opening=True), step=self._start)
@@ -258,7 +254,7 @@ class Training:
         self._hub.send_to(attempt.buffer)
         attempt.on_tick.append(self._hub.drain_if_overdue)
         attempt.on_end.append(self._before_end)
-        attempt.caught = lambda: self._caught.get((self.counter, self._passes))
+        attempt.caught = lambda: self._failures.caught.get((self.counter, self._method.passes))
         attempt.watchdog.has_left_its_loop = self._has_left_its_loop
 
     @harmless
@@ -280,14 +276,7 @@ class Training:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:
             self.networks.describe(facts)
-        is_told = self._passes >= PASSES_TO_TELL or not self._has_drawn
-        if self._has_log_probs:
-            facts.on_policy, facts.has_replay_buffer = True, False
-        elif is_told and (
-            self._has_old_data or description.names_replay(self._config.hyperparameters)
-        ):
-            facts.on_policy, facts.has_replay_buffer = False, True
-        self._replays = bool(facts.has_replay_buffer)
+        self._method.describe(facts)
         return facts
 
     def drain(self, out: Buffer) -> None:
@@ -297,6 +286,8 @@ class Training:
             self._hub.buffer.add_event(events.Config(facts=facts))
         if self._envs and self._envs.is_blind:
             self._note("Its rewards are normalised and no wrapper reports episodes' own returns.")
+        if self._method.excuse and self._method.has_log_probs:
+            self._note(self._method.excuse)
         for text in [text for text, is_sent in self._notes.items() if not is_sent]:
             self._notes[text] = True
             out.add_event(events.Note(text))
@@ -312,19 +303,7 @@ class Training:
 
     @harmless
     def _describe_crash(self, error: BaseException) -> events.Crash:
-        crash, actions = crashes.describe(error), [*self._actions]
-        crash.counter = self.counter
-        names = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
-        if self._env_error and self._env_error[0] == id(error):
-            crash.phase = "env"
-            if "step" in names:
-                actions.append((self.counter + self.width, self._env_error[1]))
-        elif "backward" in names:
-            crash.phase = "update"
-        crash.actions = [
-            events.TakenAction(step, crashes.listed(steps.on_host(action), None))
-            for step, action in actions
-        ]
+        crash = self._failures.describe(error, self.counter, self.width)
         if self.networks and (state := self.networks.snapshot()).weights:
             crash.weights_finite, crash.updates = state.weights.finite, state.weights.updates
         return crash

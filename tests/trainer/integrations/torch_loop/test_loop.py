@@ -64,7 +64,7 @@ def test_a_script_is_measured_and_cannot_tell(server, tmp_path):
 
 
 SEVERAL = """
-import contextlib, rlvitals, torch, warnings
+import concurrent.futures, contextlib, rlvitals, torch, warnings
 from support.plain_loop import Settings, dqn, ppo, regression
 def train(name, trainer=ppo, **settings):
     rlvitals.attach(name)
@@ -75,6 +75,11 @@ train("resumed", checkpoint="agent.pt")
 train("box", env_id="Pendulum-v1", learning_rate=0.1)
 train("frozen", fault="frozen", updates=45)
 train("dqn", dqn)
+backward = torch.Tensor.backward
+with concurrent.futures.ThreadPoolExecutor(1) as learner:
+    torch.Tensor.backward = lambda loss: learner.submit(backward, loss).result()
+    train("threads")
+torch.Tensor.backward = backward
 with warnings.catch_warnings():
     warnings.simplefilter("error", torch.jit.TracerWarning)
     draw = lambda x: torch.distributions.Categorical(logits=x, validate_args=False).sample()
@@ -103,6 +108,9 @@ def test_each_training_of_a_process_is_a_run_with_its_own_cause(server, tmp_path
     assert "optimi" in alarms(server, "frozen")["frozen_weights"]["summary"]
 
     assert server.run("dqn")["step"] == 150 and not alarms(server, "dqn")
+
+    assert "threads" in server.of("threads", "checks")["notes"][0]
+    assert signals.FIRST_LOG_RATIO not in series(server, "threads")
 
     assert server.of("nan", "diagnosis")["cause"] == "nonfinite_observation"
     (crash,) = server.items("raise", "exceptions")
