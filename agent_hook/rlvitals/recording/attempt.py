@@ -13,7 +13,16 @@ from typing import Any
 from rlvitals.guest import harmless
 from rlvitals.protocol import counter, events
 from rlvitals.protocol.aliases.tuners import trial_number
-from rlvitals.recording import check_in, crashes, identity, limits, notebook, provenance, versions
+from rlvitals.recording import (
+    check_in,
+    crashes,
+    identity,
+    limits,
+    notebook,
+    provenance,
+    termination,
+    versions,
+)
 from rlvitals.recording.buffer import Contents
 from rlvitals.recording.terminal import Terminal
 from rlvitals.recording.watchdog import Watchdog
@@ -143,8 +152,7 @@ class Attempt(Writer):
             self.fail(error)
         else:
             # The launcher blames a command's failure on these. A worker's would have been seen.
-            workers = sys.modules.get("multiprocessing.process")
-            self._ends_with_process = not (workers and workers.parent_process())
+            self._ends_with_process = not termination.is_worker()
             self.end()
 
     # The courier's side

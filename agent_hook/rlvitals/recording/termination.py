@@ -103,6 +103,12 @@ def watch() -> None:
         sigterm_backstop.arm(_is_ours, lambda: _begin_stop().wait())
 
 
+def is_worker() -> bool:
+    """Whether `multiprocessing` started this process."""
+    processes = sys.modules.get("multiprocessing.process")
+    return bool(processes and processes.parent_process())
+
+
 def is_watching() -> bool:
     """Whether this process is writing to an attempt."""
     return _watchers > 0

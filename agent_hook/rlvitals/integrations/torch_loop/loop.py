@@ -99,7 +99,9 @@ class Loop:
         candidate.step(call, result)
         if time.monotonic() > candidate.since + WARM_UP_SECONDS:
             held = self._live(self._newcomers or self._optimizers)
-            if held and not any(each.state for each in held) and not self._paused:
+            # A worker that only acts may have been sent a whole agent.
+            is_unused = held and not any(each.state for each in held)
+            if is_unused and not (self._paused or termination.is_worker()):
                 self._open(self._set_up_at, needs_steps=True)
             candidate.limit_memory()
 

@@ -184,13 +184,19 @@ class Agent:
         for step in range(1, 121):
             self.optimizer.step(act_and_learn if is_in_closure else act_and_learn())
             if step == 20: time.sleep(0.6)  # for a drain
+def only_act():
+    sys.modules["rlvitals.integrations.torch_loop.loop"].WARM_UP_SECONDS = 0
+    rlvitals.attach("actor")
+    agent, env = Agent(), gym.make("CartPole-v1")
+    env.reset(), env.step(0), env.step(0)
 def in_worker(agent, name):
+    if name == "actor": return only_act()
     try: agent.train(name, fault="raise")
     except RuntimeError: sys.exit(1) if name == "exit" else None; raise
 if __name__ == "__main__":
     rlvitals.attach()
     sent = pickle.loads(pickle.dumps(Agent()))
-    for name in ("worker", "exit") if sys.platform == "linux" else ():
+    for name in ("actor", "worker", "exit") if sys.platform == "linux" else ():
         worker = multiprocessing.get_context("fork").Process(target=in_worker, args=(sent, name))
         worker.start()
         worker.join()
@@ -206,6 +212,7 @@ def test_closures_lists_of_envs_workers_and_threads(server, tmp_path):
     done = call(server, tmp_path, sys.executable, "-c", OTHER_WAYS)
 
     assert done.returncode == 0
+    assert "actor" not in [run["name"] for run in server.get("runs")["items"]]
     assert server.points("closure", signals.GRAD_NORM) == ([*range(1, 121)], [*range(1, 121)])
     assert not server.of("closure", "checks")["notes"]
     for name in ("closure", "list"):
