@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlvitals.probes.compiled import is_traced
+
 # Called with the parameters, and with their gradients' norm if PyTorch has worked it out.
 Listener = Callable[[list[Tensor], Tensor | None], object]
 
@@ -52,6 +54,8 @@ def _patched_clipping(original: Callable[..., Any]) -> Callable[..., Any]:
     hands_on_its_norm = code is not None and _SCALING[1] in code.co_names
 
     def clip(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(parameters, *args, **kwargs)
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         # Any argument beyond the limit may choose another kind of norm.
         _call.gives_norm = hands_on_its_norm and len(args) + len(kwargs) == 1
@@ -67,6 +71,8 @@ def _patched_clipping(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _patched_scaling(original: Callable[..., Any]) -> Callable[..., Any]:
     def scale(*args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(*args, **kwargs)
         # None: the caller imported `clip_grad_norm_` by name, and so went past the other patch.
         gives_norm = getattr(_call, "gives_norm", None)
         if gives_norm is not False and len(args) > 2 and isinstance(args[0], list):

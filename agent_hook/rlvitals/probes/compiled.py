@@ -24,6 +24,11 @@ def is_traced() -> bool:
     return _is_compiling() or torch._C._get_tracing_state() is not None
 
 
+def has_compiled() -> bool:
+    counters = getattr(getattr(vars(torch).get("_dynamo"), "utils", None), "counters", {})
+    return bool(counters.get("frames") or counters.get("stats"))
+
+
 def eager(module: Any) -> Any:
     """The module within the wrapper that `torch.compile(module)` returns."""
     return getattr(module, "_orig_mod", module)

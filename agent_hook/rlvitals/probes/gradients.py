@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from rlvitals.guest import report_fault
 from rlvitals.probes import clipping
+from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_arrays, measure_now
 from rlvitals.protocol import events, signals
@@ -80,6 +81,7 @@ class GradientProbe:
         # If set, it is called before an optimiser applies a non-finite gradient. Knowing that in
         # time means waiting for the device at every step.
         self.on_bad_gradient: Callable[[Optimizer], object] | None = None
+        self.has_seen_a_step = False
         self._hub = hub
         self._watched: dict[Optimizer, _Watched] = {}
         self._names: dict[int, str] = {}
@@ -132,6 +134,8 @@ class GradientProbe:
             report_fault("the clipping's hook", error)
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if is_traced():
+            return
         try:
             watched = self._watched[optimizer]
             if watched.clipped_from is None:
@@ -155,6 +159,8 @@ class GradientProbe:
                 self.on_bad_gradient(watched.optimizer)
 
     def _after_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        if is_traced():
+            return
         try:
             watched = self._watched[optimizer]
             watched.clipped_from = None
@@ -180,6 +186,7 @@ class GradientProbe:
             watched.closely_watched -= 1
             watched.unmeasured, row.weights = None, self._measure_weights(watched)
         self._pending.append(row)
+        self.has_seen_a_step = True
 
     def _catch_up(self) -> None:
         for watched in list(self._watched.values()):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlvitals.guest import harmless
 from rlvitals.integrations.patching import this_thread
-from rlvitals.probes.compiled import is_traced
+from rlvitals.probes.compiled import has_compiled, is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe
 from rlvitals.probes.outputs import ValueProbe
@@ -77,7 +77,8 @@ class Layers:
         if self._calls:
             self._take(step, take_all(self._calls), q_values)
         self._steps_left -= 1
-        if self.hidden.wanted <= 0 or self._steps_left < 0 or self._is_compiled or _has_compiled():
+        # A hook that comes and goes would make compiled code be compiled again.
+        if self.hidden.wanted <= 0 or self._steps_left < 0 or self._is_compiled or has_compiled():
             self.is_due = False
             self.look_away()
         elif self._hook is None:
@@ -135,9 +136,3 @@ class Layers:
 
     def drain(self, out: Buffer) -> None:
         self._steps_left, self.is_due = MOST_STEPS, self.is_due or self.hidden.wanted > 0
-
-
-def _has_compiled() -> bool:
-    """A hook that comes and goes would make it compile again."""
-    counters = getattr(getattr(vars(torch).get("_dynamo"), "utils", None), "counters", {})
-    return bool(counters.get("frames") or counters.get("stats"))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MOST_CANDIDATES, MOST_DRAWS = 4, 64
 # A warm-up that lasts so long is shown without waiting for its first update.
-WARM_UP_SECONDS = 20.0
+WARM_UP_SECONDS, LOOK_SECONDS = 20.0, 0.25
 # So many updates in a row that follow steps elsewhere mean that training has moved there.
 UPDATES_TO_MOVE = 2
 
@@ -48,7 +48,8 @@ class Loop:
         self._paused: tuple[Identity, int] | None = None
         self._set_up_at = place_of(sys._getframe())
         self._elsewhere: Call | None = None
-        self._updates_elsewhere = 0
+        self._updates_elsewhere, self._next_look = 0, 0.0
+        self._steps_taken: int | None = None  # by the optimisers, at the last look
         self._was_reset = self._hears_torch = self._is_silent = False
         self.hook_envs()
         endings.listen(self.end, self._trains_here)
@@ -97,13 +98,24 @@ class Loop:
         if not candidate.owns(call):
             candidate.adopt(call.place)
         candidate.step(call, result)
-        if time.monotonic() > candidate.since + WARM_UP_SECONDS:
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + LOOK_SECONDS
             held = self._live(self._newcomers or self._optimizers)
+            is_unused = now > candidate.since + WARM_UP_SECONDS and not any(o.state for o in held)
             # A worker that only acts may have been sent a whole agent.
-            is_unused = held and not any(each.state for each in held)
-            if is_unused and not (self._paused or termination.is_worker()):
+            is_warming_up = is_unused and not (self._paused or termination.is_worker())
+            if held and (is_warming_up or self._learns_unseen(held)):
                 self._open(self._set_up_at, needs_steps=True)
             candidate.limit_memory()
+
+    def _learns_unseen(self, optimizers: "list[Optimizer]") -> bool:
+        """No hook sees into a compiled update."""
+        from rlvitals.probes import compiled, weights
+
+        if not compiled.has_compiled():
+            return False
+        before, self._steps_taken = self._steps_taken, weights.gradient_steps(optimizers).steps
+        return bool(before and self._steps_taken and self._steps_taken > before)
 
     def _activate(self, candidate: Training | None) -> Training:
         if not self._candidates or candidate is not self._candidates[-1]:

@@ -12,6 +12,7 @@ from rlvitals.integrations.torch_loop import script, steps
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.layers import Layers
 from rlvitals.probes import weights
+from rlvitals.probes.compiled import has_compiled
 from rlvitals.probes.distributions import DistributionProbes, Draw
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
@@ -34,6 +35,7 @@ class Networks:
         hub.probes += [self.gradients, self.movement]
         self._hub, self._draws = hub, draws
         self._saturation: SaturationProbe | None = None
+        self._steps_at_start = 0
         self._names: set[str] = set()
         self.find()
 
@@ -54,6 +56,7 @@ class Networks:
         for layer, label in self.layers.labels.items():
             named += layer.named_parameters(label, recurse=False)
         self.optimizers.append(optimizer)
+        self._steps_at_start = weights.gradient_steps(self.optimizers).steps or 0
         own = {id(parameter) for parameter in parameters_of([optimizer])}
         self.layers.find_critics(own)
         name = held.get(id(optimizer), ("",))[0]
@@ -68,6 +71,12 @@ class Networks:
     def describe(self, facts: Facts) -> None:
         facts.counts_nonfinite, facts.measures_policy_change = True, bool(self.layers.policy)
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))
+
+    @property
+    def is_stepped_unseen(self) -> bool:
+        if self.gradients.has_seen_a_step or not has_compiled():
+            return False
+        return (weights.gradient_steps(self.optimizers).steps or 0) > self._steps_at_start + 1
 
     def snapshot(self, opening: bool = False) -> events.Snapshot:
         if not self.optimizers:

@@ -286,6 +286,8 @@ class Training:
             self._hub.buffer.add_event(events.Config(facts=facts))
         if self._envs and self._envs.is_blind:
             self._note("Its rewards are normalised and no wrapper reports episodes' own returns.")
+        if self.networks and self.networks.is_stepped_unseen:
+            self._note("Its updates are compiled, so its gradients and weights are not measured.")
         if self._method.excuse and self._method.has_log_probs:
             self._note(self._method.excuse)
         for text in [text for text, is_sent in self._notes.items() if not is_sent]:

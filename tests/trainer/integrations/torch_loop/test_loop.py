@@ -291,6 +291,28 @@ def test_an_opponent_within_the_env_is_left_out_and_ended_trainings_are_let_go(s
     assert min(server.points("third", signals.HIDDEN_INACTIVE)[1]) < 0.5
 
 
+COMPILED = """
+import time, gymnasium as gym, rlvitals, torch
+rlvitals.attach("compiled")
+env, weight = gym.make("CartPole-v1"), torch.ones(2, requires_grad=True)
+optimizer = torch.optim.Adam([weight])
+@torch.compile(backend="eager")
+def update():
+    weight.square().sum().backward()
+    torch.nn.utils.clip_grad_norm_([weight], 1.0)
+    optimizer.step()
+for _ in range(20):
+    env.reset(), env.step(0), update(), time.sleep(0.05)
+"""
+
+
+def test_a_compiled_update_is_left_alone_and_the_env_is_still_measured(server, tmp_path):
+    assert call(server, tmp_path, sys.executable, "-c", COMPILED).returncode == 0
+
+    assert server.points("compiled", signals.OBS_MAX)[0] == [*range(1, 21)]
+    assert "compiled" in server.of("compiled", "checks")["notes"][0]
+
+
 WRAPPERS = """
 import gymnasium as gym, types
 from rlvitals.integrations.torch_loop import env_hooks, steps
