@@ -60,7 +60,8 @@ class DistributionProbes:
         if self._logits is None:
             branches = [width for _, width, size in layout for _ in range(size // width)]
             is_binary = layout[0][0] == "binary"
-            self._logits = LogitProbe(self._hub, () if is_binary else branches, is_binary, True)
+            sizes = [] if is_binary else branches
+            self._logits = LogitProbe(self._hub, sizes, is_binary, infers_masks=True)
             # One choice may have another number of actions at each step.
             self._layout = layout if branches[1:] else None
         if self._layout in (None, layout):

@@ -70,6 +70,11 @@ class _Watched:
         return self._share
 
 
+def has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """From what an optimiser's step hook is given, which begins with the optimiser."""
+    return callable(args[1] if args[1:] else kwargs.get("closure"))
+
+
 class GradientProbe:
     """`vitals/grad_norm` is of the first optimiser. With more, each has its own series too.
 
@@ -140,8 +145,8 @@ class GradientProbe:
             watched = self._watched[optimizer]
             if watched.clipped_from is None:
                 # A closure, as Lightning's, has yet to replace the last step's gradients.
-                has_closure = callable(args[1] if args[1:] else kwargs.get("closure"))
-                watched.gradients = None if has_closure else self._measure_gradients(watched)
+                is_stale = has_closure(args, kwargs)
+                watched.gradients = None if is_stale else self._measure_gradients(watched)
             if type(watched.gradients) is not float:
                 self._stop_if_bad(watched)
         except Exception as error:

@@ -101,11 +101,11 @@ def _hook_optimizers() -> None:
     )
 
     from rlvitals.probes.compiled import is_traced
+    from rlvitals.probes.gradients import has_closure
 
     def on_step(is_over: bool, optimizer: Any, args: Any, kwargs: Any) -> None:
         # A closure, as Lightning's, may step the env before the update begins.
-        has_closure = callable(args[1] if args[1:] else kwargs.get("closure"))
-        if is_over != has_closure or is_traced():
+        if is_over != has_closure(args, kwargs) or is_traced():
             return
         if id(optimizer) not in _noted:  # a copy, or one that a forked worker has inherited
             _note(optimizer)
