@@ -13,6 +13,8 @@ from rlvitals.recording.attempt import Attempt
 from rlvitals.recording.memory import MemoryProbe
 from rlvitals.recording.options import Options
 
+_WORKERS_SCRIPTS = ("joblib/externals/loky/backend/*", "ray/_private/workers/*")
+
 _given: Options | None = None
 
 
@@ -46,7 +48,7 @@ def options() -> Options:
 def default_name(algorithm: str | None, env: str | None) -> str:
     """Such as "ppo-CartPole-v1", after the script if there is one."""
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
-    script = Path() if "joblib" in script.parts[-5:-1] else script  # its workers' own
+    script = Path() if any(map(script.match, _WORKERS_SCRIPTS)) else script
     stem = script.parent.name if script.stem == "__main__" else script.stem
     return "-".join(filter(None, (stem or algorithm, env)))[:150] or "run"
 

@@ -14,7 +14,7 @@ from rlvitals.integrations.rllib import description, failure, layout, results, r
 from rlvitals.integrations.rllib.overrides import Method, Overrides
 from rlvitals.integrations.rllib.team import Team, is_new_stack
 from rlvitals.protocol import events, signals, wire
-from rlvitals.protocol.aliases.tuners import tune_trial
+from rlvitals.protocol.aliases.tuners import Trial, tune_trial
 from rlvitals.recording import crashes, identity
 from rlvitals.recording.attempt import Attempt
 from rlvitals.transport import courier
@@ -44,7 +44,7 @@ class Training:
         self._attempt: Attempt | None = None
         self._team: Team | None = None
         self._run: identity.Identity | None = None
-        self._trial: Any = None
+        self._trial: Trial | None = None
         self._is_training = self._has_given_up = False
         self._step = self._logged_step = 0
         self._unlogged: Mapping[str, Any] | None = None
@@ -76,7 +76,7 @@ class Training:
     def _begin_if_due(self) -> None:
         algorithm, trial = self._algorithm(), tune_trial()
         step = _counter(algorithm)
-        if getattr(trial, "trial_id", None) != getattr(self._trial, "trial_id", None):
+        if trial != self._trial:
             self._end("finished")  # Tune has given its actor another trial
             self._run = None
         elif step < self._step:
@@ -122,12 +122,11 @@ class Training:
             return {"options": replace(chosen, resume=True)}
         if not (trial := self._trial):
             return {}
-        experiment = trial.experiment_name[: wire.MAX_NAME_LENGTH]
-        name, number = str(trial.trial_name), str(trial.trial_id)
+        experiment = trial.experiment[: wire.MAX_NAME_LENGTH]
         return {
             "options": replace(options, group=options.group or experiment, resume=True),
             "stem": experiment,
-            "part": name if number in name else f"{name}_{number}",
+            "part": trial.name,
             "continues": True,
         }
 

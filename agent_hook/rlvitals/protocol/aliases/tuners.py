@@ -1,9 +1,19 @@
 """Where searches for hyperparameters keep the number of the trial that is running."""
 
 import os
+import re
 import sys
 import traceback
-from typing import Any
+from typing import NamedTuple
+
+# How Tune names a trial's folder. A grid or random search has ids such as 5e3a1_00007.
+_NUMBERED = re.compile(r"(?:^|_)[0-9a-f]{5}_(\d{5})(?:_|$)")
+_DATED = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d$")
+
+
+class Trial(NamedTuple):
+    experiment: str
+    name: str
 
 
 def trial_number() -> int | None:
@@ -26,23 +36,21 @@ def _of_optuna() -> int | None:
 
 
 def _of_tune() -> int | None:
-    """A grid or random search ends its ids in a number, as in 5e3a1_00007. Others have none."""
     tune = sys.modules.get("ray.tune")
     if "TUNE_ORIG_WORKING_DIR" not in os.environ or not hasattr(tune, "get_context"):
         return None
     assert tune is not None
     # Its context knows only trainables that are functions, and warns in any other.
     trial = tune_trial()
-    trial_id = trial.trial_id if trial else tune.get_context().get_trial_id()
-    _, mark, number = str(trial_id).rpartition("_")
-    return int(number) if mark and number.isdecimal() else None
+    found = _NUMBERED.search(trial.name if trial else str(tune.get_context().get_trial_id()))
+    return int(found[1]) if found else None
 
 
-def tune_trial() -> Any:
-    """What Tune told the trainable that is calling: `experiment_name`, `trial_name`, `trial_id`."""
+def tune_trial() -> Trial | None:
+    """That of the calling trainable, by its folders. RLlib drops all else that Tune says of it."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").startswith("ray.tune.trainable.") and (
-            trial := getattr(frame.f_locals.get("self"), "_trial_info", None)
-        ):
-            return trial
+        if str(frame.f_globals.get("__name__")).startswith("ray.tune.trainable."):
+            storage = getattr(frame.f_locals.get("self"), "_storage", None)
+            if storage and storage.trial_dir_name:
+                return Trial(storage.experiment_dir_name, _DATED.sub("", storage.trial_dir_name))
     return None
