@@ -8,6 +8,7 @@ import sys
 import ray
 from envs import ENVS
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.rllib.core.rl_module import RLModuleSpec
 from ray.tune.registry import get_trainable_cls
 
 SMALL = {
@@ -40,6 +41,10 @@ def configure(algorithm="PPO", env="CartPole-v1", connector=None, **settings):
     config = get_trainable_cls(algorithm).get_default_config().environment(ENVS.get(env, env))
     if "callbacks_class" in settings:
         config.callbacks(pydoc.locate(settings.pop("callbacks_class")))
+    if "learner" in settings:
+        config.learners(learner_class=pydoc.locate(settings.pop("learner")))
+    if "module" in settings:
+        config.rl_module(rl_module_spec=RLModuleSpec(pydoc.locate(settings.pop("module"))))
     config.update_from_dict({**SMALL, **BY_ALGORITHM.get(algorithm, {}), **settings})
     if connector:
         make = {"flatten": FlattenObservations, "filter": MeanStdFilter}[connector]

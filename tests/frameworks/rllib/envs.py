@@ -27,6 +27,8 @@ class Faulty(gym.Wrapper):
                 os._exit(1)
             if self.fault == "reward":
                 reward = float("nan")
+            if self.fault == "far":
+                observation[0] = 4
             if self.fault == "observation":
                 observation[2] = np.nan
         return observation, reward, *rest

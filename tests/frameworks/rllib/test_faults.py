@@ -15,6 +15,19 @@ def test_an_exploding_sigma_in_a_tuple_is_named_long_before_the_crash(train, run
     assert "entropy_coeff=0.5" in run.alarms["std_explosion"]["advice"]
 
 
+def test_a_mask_that_a_module_applies_to_its_logits(train, runs):
+    train(faulty("far", module="parts.Masking"))
+    (run,) = runs()
+    assert run.values("vitals/mask_sparsity")[0] == 0.5
+    assert run.cause == "empty_mask" and "env 0" in run.alarms["empty_mask"]["summary"]
+
+
+def test_a_plain_loop_that_fails_in_a_task_is_a_crash(train, runs):
+    train(script="task.py")
+    (run,) = runs()
+    assert (run.name, run.status, run.cause) == ("CartPole-v1", "crashed", "env_exception")
+
+
 def test_faults_in_the_trainers_own_process(train, runs):
     nan_in_dict = {"dict": True, "nan_at": 300}  # the last observation of an episode
     train(

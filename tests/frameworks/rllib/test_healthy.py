@@ -62,9 +62,25 @@ def test_each_trial_of_tune_is_a_run(train, runs):
     train({"lr": {"grid_search": [1e-3, 1e-4]}, "num_env_runners": 1}, script="tune.py")
 
     assert sorted(run.config["hyperparameters"]["lr"] for run in runs()) == [1e-4, 1e-3]
+    assert {run.config["trial"] for run in runs()} == {0, 1}
     for run in runs():
-        assert (run.status, run.step, run.alarms) == ("finished", 768, {})
+        assert run.name.startswith("sweep/PPO_CartPole-v1_") and run.group == "sweep"
+        assert (run.status, run.step, run.restarts, run.alarms) == ("finished", 768, 1, {})
         assert all(has(run, each) for each in (*EVERYWHERE, signals.GRAD_NORM))
+
+
+def test_replay_and_an_optimiser_that_policies_share(train, runs):
+    replay = {"num_steps_sampled_before_learning_starts": 100, "steps": 300}
+    replay |= {"train_batch_size_per_learner": 32, "min_time_s_per_iteration": 0}
+    shared = {"env": "pair", "learner": "parts.SharingLearner"}
+    train(
+        {**replay, "algorithm": "DQN"}, {**replay, "algorithm": "SAC", "env": "Pendulum-v1"}, shared
+    )
+
+    dqn, sac, pair = runs()
+    for run in (dqn, sac, pair):
+        assert not run.alarms and has(run, signals.VALUE_MAX) and has(run, signals.GRAD_NORM)
+    assert has(sac, signals.STD_MAX) and not sac.get("checks")["notes"]
 
 
 def test_the_callback_needs_no_launcher(train, runs, only_rlvitals):

@@ -78,6 +78,7 @@ def describe(algorithm: Any, survey: Survey | None, has_learner: bool) -> events
 def _add_policies(facts: Facts, survey: Survey) -> None:
     facts.has_normalising_layer = survey.has_normalising_layer
     facts.layer_that_differs_in_training = survey.layer_that_differs_in_training
+    facts.actions_are_squashed = any(layout.is_squashed for layout in survey.layouts.values())
     bounds, half_ranges = [], []
     for policy, layout in survey.layouts.items():
         own = policy if len(survey.layouts) > 1 else ""

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Path = tuple[Any, ...]
 
-_READABLE = ("Categorical", "MultiCategorical", "DiagGaussian", "MultiDistribution")
+_SQUASHED = "SquashedGaussian"
+_READABLE = ("Categorical", "MultiCategorical", "DiagGaussian", "MultiDistribution", _SQUASHED)
 
 
 def leaves(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -41,13 +42,14 @@ def _key(path: Path) -> str:
     return "/".join(map(str, path))
 
 
-def is_readable(distribution: type | None) -> bool:
-    """Whether its inputs are logits, means and log σ. A Beta distribution's have the same size."""
+def kind_of(distribution: type | None) -> str:
+    """Empty unless its inputs are logits, means and log σ. A Beta's have the same size."""
     for cls in distribution.__mro__ if distribution else ():
         if not cls.__name__.endswith("Partial"):
             is_rllibs = cls.__module__.startswith("ray.rllib.")
-            return is_rllibs and cls.__name__.removeprefix("Torch") in _READABLE
-    return False
+            kind = cls.__name__.removeprefix("Torch")
+            return kind if is_rllibs and kind in _READABLE else ""
+    return ""
 
 
 class Part(NamedTuple):
@@ -87,14 +89,16 @@ class Layout:
     logits: list[int] = field(default_factory=list)
     means: list[int] = field(default_factory=list)
     log_stds: list[int] = field(default_factory=list)
+    is_squashed: bool = False
     # A run counts features and continuous actions through all of its policies.
     first_feature: int | None = None
     first_action: int | None = None
 
     @classmethod
-    def of(cls, observed: Any, actions: Any, is_normalised: bool, readable: bool) -> "Layout":
+    def of(cls, observed: Any, actions: Any, is_normalised: bool, kind: str) -> "Layout":
         """With `is_normalised`, RLlib stretches an output of -1 to 1 over a bounded box."""
-        layout, place = cls(observation_parts(observed)), 0
+        layout, place = cls(observation_parts(observed), is_squashed=kind == _SQUASHED), 0
+        readable = bool(kind)
         for path, leaf in leaves(actions):
             start, size = layout.width, math.prod(leaf.shape or ())
             if sizes := _branches(leaf):

@@ -26,12 +26,18 @@ from rlvitals.recording.writer import Invitation, Writer
 MINIBATCHES_PER_LOOK = 16
 # A killed learner cannot send its last state, so it is sent as it goes.
 STATE_SECONDS = 1.0
+# Under this name a learner has the optimisers that its policies share.
+_ALL_POLICIES = "__all_modules__"
 _NOT_THE_POLICY = re.compile(r"(^|[._])(critic|vf|qf|value|target|log_std)")
 
 
 def _networks(learner: Any) -> dict[str, Any]:
     modules = {name: module.unwrapped() for name, module in sorted(learner.module.items())}
     return {name: module for name, module in modules.items() if isinstance(module, nn.Module)}
+
+
+def _named_weights(networks: dict[str, Any]) -> list[tuple[str, Tensor]]:
+    return [each for name, network in networks.items() for each in network.named_parameters(name)]
 
 
 def snapshot(learner: Any) -> events.Snapshot:
@@ -131,12 +137,17 @@ class _LearnerPost(Post):
             if policy not in policies:
                 continue
             self._trained[policy] = network
-            named = [(f"{policy}.{name}", weight) for name, weight in network.named_parameters()]
+            named = _named_weights({policy: network})
             self._parameters += [weight for _, weight in named]
             for name, optimizer in self._learner.get_optimizers_for_module(policy):
                 label = policy if name == "default_optimizer" else f"{policy}/{name}"
                 if self._sees_steps:
                     self._gradients.watch(label, optimizer, named)
+        if self._sees_steps and _ALL_POLICIES in self._learner._module_optimizers:
+            named = _named_weights(_networks(self._learner))
+            self._parameters = [weight for _, weight in named]
+            for name, optimizer in self._learner.get_optimizers_for_module(_ALL_POLICIES):
+                self._gradients.watch(name, optimizer, named)
 
     def _learn_from(self, update: Method, batch: Any, /) -> Any:
         if new := batch.keys() - self._trained.keys():
@@ -156,6 +167,8 @@ class _LearnerPost(Post):
                 each.remove()
         if looks and self._has_ratios:
             self._compare(batch, result[0])
+        elif looks:
+            self._add_q_values(result[0])
         return result
 
     @harmless
@@ -175,6 +188,12 @@ class _LearnerPost(Post):
             harmless(self._values.add)(self._step, values.detach())
         return values
 
+    @harmless
+    def _add_q_values(self, outputs: Any) -> None:
+        for policy in outputs.keys() & self._trained.keys():
+            if isinstance(values := outputs[policy].get("qf_preds"), Tensor) and values.ndim:
+                self._values.add(self._step, values.detach())
+
     def _last_layer(self, forward: Method, activations: Tensor, /) -> Any:
         if self._hidden.wanted > 0:
             # A batch may be in the order of time, in which neighbours are alike.
@@ -189,7 +208,7 @@ class _LearnerPost(Post):
             if inputs is None or "action_logp" not in data:
                 continue
             distribution = self._trained[policy].get_train_action_dist_cls()
-            if layout.is_readable(distribution):
+            if layout.kind_of(distribution):
                 with torch.no_grad():
                     new = distribution.from_logits(inputs).logp(data["actions"])
                 old, counted = data["action_logp"], data.get("loss_mask")

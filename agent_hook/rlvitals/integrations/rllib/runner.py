@@ -64,9 +64,8 @@ def _layout(runner: Any, module: Any) -> layout.Layout:
     except Exception:  # a module that chooses its own actions needs none
         distribution = None
     is_normalised = runner.config.normalize_actions
-    return layout.Layout.of(
-        observed, module.action_space, is_normalised, layout.is_readable(distribution)
-    )
+    kind = layout.kind_of(distribution)
+    return layout.Layout.of(observed, module.action_space, is_normalised, kind)
 
 
 def survey(runner: Any) -> Survey:

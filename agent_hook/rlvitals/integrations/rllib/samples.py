@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 
 from rlvitals.integrations.rllib.layout import Array, Layout, columns
 from rlvitals.probes.hub import Hub, Probe
@@ -93,8 +94,9 @@ class _Policy:
         low, high = np.array([layout.bounds[i] for i in self._bounded]).reshape(-1, 2).T
         self._bounds = centre_and_half_width(low, high)
         self._inputs: InputProbe | None = None
-        self._logits, self._gaussians = LogitProbe(hub, layout.branches), GaussianProbe(hub)
-        self._saturation = SaturationProbe(hub, self._bounds)
+        self._logits = LogitProbe(hub, layout.branches, infers_masks=True)
+        self._gaussians = GaussianProbe(hub)
+        self._saturation = SaturationProbe(hub, None if layout.is_squashed else self._bounds)
         self._is_as_described = self.has_unread_outputs = False
         # Of the rows that the input probe is looking at
         self._envs: Any = []
@@ -117,8 +119,11 @@ class _Policy:
         for item in stage.items:
             if isinstance(item, Columns):
                 _merge(reading, {name: each[0] for name, each in item.block.columns.items()})
-            else:
-                out.items.append(item)
+                continue
+            if isinstance(item, dict) and item["kind"] == events.EmptyMask.kind:
+                # Its probe has taken each row for an env.
+                item["data"]["env"] = int(self._envs[item["data"]["env"]])
+            out.items.append(item)
         for name in _INDEXES.keys() & reading.keys():
             first = self.layout.first_action
             if name == signals.OBS_LARGEST_FEATURE:
@@ -158,8 +163,10 @@ class _Policy:
         if layout.logits:
             self._logits.add(step, table[:, layout.logits], None)
         if layout.means:
-            means = table[:, layout.means]
-            self._gaussians.add(step, means, table[:, layout.log_stds].exp())
+            means, log_stds = table[:, layout.means], table[:, layout.log_stds]
+            if layout.is_squashed:
+                log_stds = log_stds.clamp(MIN_LOG_NN_OUTPUT, MAX_LOG_NN_OUTPUT)
+            self._gaussians.add(step, means, log_stds.exp())
             if self._bounded and self._saturation.wanted > 0:
                 spread = means[:: max(1, len(means) // self._saturation.wanted)]
                 self._saturation.add(spread[:, self._bounded])

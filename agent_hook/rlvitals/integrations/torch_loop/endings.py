@@ -13,6 +13,7 @@ _CARRIERS = {
     "multiprocessing.pool": "ExceptionWithTraceback",
     "concurrent.futures.process": "_ExceptionWithTraceback",
     "joblib.externals.loky.process_executor": "_ExceptionWithTraceback",
+    "ray.exceptions": "RayTaskError",
 }
 
 
@@ -31,10 +32,12 @@ def listen(end: Callable[[BaseException | None], object], trains_here: Callable[
             end(failure.exc_value)
         earlier_in_threads(failure)
 
-    def in_pool(make: Method, carrier: object, error: Any, /, *args: Any, **kwargs: Any) -> None:
-        if trains_here():
+    def in_pool(make: Method, /, *args: Any, **kwargs: Any) -> None:
+        # A carrier that has come from another process is made too, as it is unpickled.
+        error = sys.exc_info()[1]
+        if error and any(error is each for each in (*args, *kwargs.values())) and trains_here():
             end(error)
-        make(carrier, error, *args, **kwargs)
+        make(*args, **kwargs)
 
     sys.excepthook, threading.excepthook = in_script, in_thread
     for module, name in _CARRIERS.items():
