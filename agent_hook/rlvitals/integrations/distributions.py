@@ -13,7 +13,8 @@ from torch.distributions import Bernoulli, Categorical, MultivariateNormal, Norm
 from rlvitals.guest import harmless, report_fault
 from rlvitals.integrations.patching import patch, replace, this_thread
 from rlvitals.probes.compiled import is_traced
-from rlvitals.probes.distributions import Draw, Node
+from rlvitals.probes.distributions import Draw
+from rlvitals.probes.graph import Node
 from rlvitals.protocol import events
 
 Method = Callable[..., Any]

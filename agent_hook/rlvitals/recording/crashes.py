@@ -39,7 +39,8 @@ def their_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.Fram
 
 def _is_library(filename: str) -> bool:
     installed = any(folder in filename for folder in _LIBRARY_FOLDERS)
-    return installed or filename.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    is_cython = filename.endswith(".pyx")  # whose path is from where it was built
+    return installed or is_cython or filename.startswith((sysconfig.get_path("stdlib"), "<frozen"))
 
 
 def place(stack: Sequence[traceback.FrameSummary]) -> str:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from rlvitals.integrations import distributions
 from rlvitals.integrations.ding import description
 from rlvitals.integrations.watch import OUTPUTS, RATIOS, VALUES, Watch
-from rlvitals.probes.distributions import DistributionProbes, Draw, Node
+from rlvitals.probes.distributions import DistributionProbes, Draw
+from rlvitals.probes.graph import Node
 from rlvitals.probes.layers import HiddenProbe, SaturationProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe, ValueProbe
 from rlvitals.protocol import events

@@ -1,23 +1,46 @@
 """What is kept of a loop's steps and errors, in order to describe its crash."""
 
+import time
 import traceback
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from rlvitals.integrations.torch_loop import steps
 from rlvitals.protocol import events
 from rlvitals.recording import crashes
 
+# A script that survives an exception may meet it at every step.
+DESCRIBE_SECONDS = 1.0
+
 
 class Failures:
     def __init__(self) -> None:
         self.actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
-        # Exceptions that the script may have caught, by the steps and backward passes until then.
-        self.caught: dict[tuple[int, int], events.Crash | None] = {}
+        self._caught: tuple[object, events.Crash | None] = None, None
+        self._origin: object = None
+        self._described_at = 0.0
         self._env_error: tuple[int, Any] | None = None
 
     def note_env_error(self, error: Exception, action: Any) -> None:
         self._env_error = id(error), action
+
+    def note_caught(
+        self, error: BaseException, moment: object, describe: Callable[[], events.Crash | None]
+    ) -> None:
+        """One that the script may catch, as a search over settings does."""
+        origin, now, crash = crashes.origin(error), time.monotonic(), self._caught[1]
+        if crash and origin == self._origin and now < self._described_at + DESCRIBE_SECONDS:
+            crash = replace(crash, counter=None, actions=[], weights_finite=None, updates=None)
+        else:
+            crash, self._origin, self._described_at = describe(), origin, now
+        self._caught = moment, crash
+
+    def caught_at(self, moment: object) -> events.Crash | None:
+        """The latest, if the training has not gone on since."""
+        then, crash = self._caught
+        return crash if then == moment else None
 
     def describe(self, error: BaseException, counter: int, envs: int) -> events.Crash:
         crash, actions = crashes.describe(error), [*self.actions]

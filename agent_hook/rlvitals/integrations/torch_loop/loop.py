@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.optim import Optimizer
 
-    from rlvitals.probes.distributions import Draw, Node
+    from rlvitals.probes.distributions import Draw
+    from rlvitals.probes.graph import Node
 
 MOST_CANDIDATES, MOST_DRAWS = 4, 64
 # A warm-up that lasts so long is shown without waiting for its first update.

@@ -14,10 +14,15 @@ THREADS = "It acts and learns on different threads, so updates are not compared 
 class Method:
     def __init__(self) -> None:
         self.passes = 0
-        self.has_drawn = self.has_log_probs = self.replays = False
+        self.has_drawn = self.has_policy_gradient = self.replays = False
         # Why an update may rightly see another policy than the rollout did.
         self.excuse = ""
         self._has_old_data, self._fresh_steps = False, 0
+
+    @property
+    def draws_unseen(self) -> bool:
+        """Whether it may be sampling by its own code. One that replays may act on Q-values."""
+        return not (self.has_drawn or self.replays)
 
     def read(self, settings: dict[str, Any]) -> None:
         self._has_old_data |= description.names_replay(settings)
@@ -32,7 +37,7 @@ class Method:
             self.excuse = THREADS
 
     def describe(self, facts: Facts) -> None:
-        if self.has_log_probs:
+        if self.has_policy_gradient:
             facts.on_policy, facts.has_replay_buffer = True, False
         elif self._has_old_data and (self.passes >= PASSES_TO_TELL or not self.has_drawn):
             facts.on_policy, facts.has_replay_buffer = False, True

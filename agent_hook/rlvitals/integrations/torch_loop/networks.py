@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from rlvitals.integrations.torch_loop import script, steps
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.layers import Layers
-from rlvitals.probes import weights
+from rlvitals.probes import graph, weights
 from rlvitals.probes.compiled import has_compiled
 from rlvitals.probes.distributions import DistributionProbes, Draw
 from rlvitals.probes.gradients import GradientProbe
@@ -22,7 +22,7 @@ from rlvitals.probes.movement import MovementProbe
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 
-MOST_OPTIMISERS = 16
+MOST_OPTIMISERS, MOST_ROWS = 16, 256
 
 
 class Networks:
@@ -129,6 +129,13 @@ class Networks:
     def drew(self, step: int, draw: Draw) -> None:
         """One that no step of an env has followed."""
         self.distributions.add(step, [draw], draw.output.numel() // draw.output.shape[-1])
+
+    def seek_logits(self, step: int, loss: Tensor, choices: int) -> None:
+        """An update's will do, for a policy that draws by `multinomial` or with NumPy."""
+        heads = [w for w in self.layers.policy_weights() if w.ndim == 2 and len(w) == choices]
+        if heads and (logits := graph.log_probabilities(loss.grad_fn, heads)) is not None:
+            rows = logits.reshape(-1, choices)[:MOST_ROWS]
+            self.drew(step, Draw("categorical", rows, None, None))
 
     def remove(self) -> None:
         self.layers.look_away()

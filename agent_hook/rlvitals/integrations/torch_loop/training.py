@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
 
     from rlvitals.integrations.torch_loop.networks import Networks
-    from rlvitals.probes.distributions import Draw, Node
+    from rlvitals.probes.distributions import Draw
+    from rlvitals.probes.graph import Node
 
 SOURCE = "loop"
 # A killed trainer cannot send its last state, so it is sent as it goes.
@@ -40,6 +41,10 @@ MOST_HELD_ITEMS = 2000
 NO_ENV = (
     "No env of Gymnasium, Gym, Tianshou or SB3 was seen before the first update. Until one is, "
     "steps are the optimisers' steps, and observations, rewards and episodes are not measured."
+)
+NO_OUTPUTS = (
+    "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
+    "its logits and σ are not measured."
 )
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
@@ -174,21 +179,26 @@ class Training:
             self._note_caught(error)
 
     def _note_caught(self, error: BaseException | None) -> None:
-        """A search over settings may catch it, and go on to the next trial."""
-        # Only the first, since a script that survives one may meet them at every step.
-        if self._attempt and error and not self._failures.caught:
-            self._failures.caught[self.counter, self._method.passes] = self._describe_crash(error)
+        if self._attempt and error:
+            self._failures.note_caught(error, self._moment(), lambda: self._describe_crash(error))
+
+    def _moment(self) -> tuple[int, int]:
+        return self.counter, self._method.passes
 
     # Updates
 
     def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
         self._begin_update()
-        self._method.passes += 1
-        self._method.has_log_probs |= bool(log_probs)
-        if self.networks and log_probs:
-            self.networks.distributions.before_backward(loss, log_probs)
-        if self.networks and self._draws and not self.places:
-            self.networks.drew(self.counter, self._draws[-1])
+        method, networks = self._method, self.networks
+        method.passes += 1
+        if not networks:
+            return
+        if networks.distributions.is_looking and self._envs and method.draws_unseen:
+            networks.seek_logits(self.counter, loss, self._envs.choices)
+        networks.distributions.before_backward(loss, log_probs)
+        method.has_policy_gradient |= bool(log_probs) or networks.distributions.has_ratios
+        if self._draws and not self.places:
+            networks.drew(self.counter, self._draws[-1])
 
     def note_update(self) -> None:
         self._begin_update()
@@ -208,7 +218,8 @@ class Training:
             layers, fresh = self.networks.layers, self.counter - self._updated_at
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
-            self.networks.distributions.begin_update(0 if self._method.excuse else fresh)
+            comparable = 0 if self._method.excuse else fresh
+            self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.largest_batch = 0
         self._updated_at = self.counter
 
@@ -254,7 +265,7 @@ class Training:
         self._hub.send_to(attempt.buffer)
         attempt.on_tick.append(self._hub.drain_if_overdue)
         attempt.on_end.append(self._before_end)
-        attempt.caught = lambda: self._failures.caught.get((self.counter, self._method.passes))
+        attempt.caught = lambda: self._failures.caught_at(self._moment())
         attempt.watchdog.has_left_its_loop = self._has_left_its_loop
 
     @harmless
@@ -288,8 +299,11 @@ class Training:
             self._note("Its rewards are normalised and no wrapper reports episodes' own returns.")
         if self.networks and self.networks.is_stepped_unseen:
             self._note("Its updates are compiled, so its gradients and weights are not measured.")
-        if self._method.excuse and self._method.has_log_probs:
+        if self._method.excuse and self._method.has_policy_gradient:
             self._note(self._method.excuse)
+        seen = self.networks.distributions if self.networks and self.places else None
+        if seen and seen.has_ratios and not seen.has_outputs:
+            self._note(NO_OUTPUTS)
         for text in [text for text, is_sent in self._notes.items() if not is_sent]:
             self._notes[text] = True
             out.add_event(events.Note(text))

@@ -264,6 +264,76 @@ def test_each_job_of_a_sweep_gets_its_own_end_and_no_stall_after_it(server, tmp_
     assert "stalled" in alarms(server, "hangs") and not alarms(server, "plots")
 
 
+SURVIVOR = """
+import contextlib, gymnasium as gym, rlvitals, torch
+class Picky(gym.Wrapper):
+    def step(self, action):
+        if action: raise action
+        return self.env.step(0)
+for name, last in {"another": OSError, "the same": KeyError, "none": None}.items():
+    rlvitals.attach(name)
+    env, weight = Picky(gym.make("Acrobot-v1")), torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.1)
+    env.reset()
+    for error in (None, KeyError, None, KeyError, None, last):
+        with contextlib.suppress(KeyError, OSError):
+            env.step(error), weight.sum().backward(), optimizer.step()
+"""
+
+
+def test_the_last_exception_ends_a_training_that_survived_earlier_ones(server, tmp_path):
+    assert call(server, tmp_path, sys.executable, "-c", SURVIVOR).returncode == 0
+
+    for name, types in {"another": ["OSError"], "the same": ["KeyError"], "none": []}.items():
+        assert [each["type"] for each in server.items(name, "exceptions")] == types
+        assert server.run(name)["status"] == ("crashed" if types else "finished")
+
+
+OWN_ARITHMETIC = """
+import gymnasium as gym, rlvitals, torch
+from support.plain_loop import network
+from torch.optim import SGD
+def train(name, has_dropout=False, is_shared=False):
+    rlvitals.attach(name)
+    torch.manual_seed(0)
+    env, actor, critic = gym.make("CartPole-v1"), network(4, 2), network(4, 1)
+    actor[2].bias.data += torch.tensor([1.5, -1.5])
+    if has_dropout: actor.insert(2, torch.nn.Dropout(0.9))
+    if is_shared: critic[0] = actor[0]
+    optimizers = SGD(critic.parameters(), 0.1), SGD(actor.parameters(), 1e-4)
+    seen = env.reset(seed=0)[0]
+    for _ in range(4):
+        rows = []
+        for _ in range(128):
+            with torch.no_grad(): odds = actor(torch.as_tensor(seen)).softmax(-1)
+            action = odds.multinomial(1)
+            rows.append((torch.as_tensor(seen), action, odds[action]))
+            seen, _, is_over, *_ = env.step(action.item())
+            if is_over: seen = env.reset()[0]
+        inputs, actions, old = map(torch.stack, zip(*rows))
+        for optimizer in optimizers:
+            loss = (critic(inputs) - 10).square()
+            if optimizer is optimizers[1]:
+                loss = (actor(inputs).softmax(1).gather(1, actions) / old).clamp(0.8, 1.2)
+            optimizer.zero_grad(), loss.mean().backward(), optimizer.step()
+train("sound")
+train("dropout", has_dropout=True)
+train("shared", is_shared=True)
+"""
+
+
+def test_a_policy_without_distributions_whose_critic_learns_first(server, tmp_path):
+    assert call(server, tmp_path, sys.executable, "-c", OWN_ARITHMETIC).returncode == 0
+
+    assert not alarms(server, "sound") and not server.of("sound", "checks")["notes"]
+    assert server.points("sound", signals.FIRST_LOG_RATIO)[1] == pytest.approx([0] * 4, abs=1e-5)
+    assert server.points("sound", signals.LOGIT_GAP)[1] == pytest.approx([3] * 4, abs=0.7)
+    assert "rollout_mismatch" in alarms(server, "dropout")
+    # Its critic has rightly changed the policy by then.
+    assert signals.FIRST_LOG_RATIO not in series(server, "shared")
+    assert signals.LOG_RATIO_MAX in series(server, "shared")
+
+
 SELF_PLAY = """
 import gc, weakref, rlvitals, torch
 from support import plain_loop

@@ -1,0 +1,98 @@
+"""What the autograd graph of a loss shows: its probability ratios, and the policy's logits."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from torch import Tensor
+
+Node = Any
+
+# How much of the graph is searched, and how far apart the nodes of one calculation may be.
+SEARCHED_NODES, HOPS_TO_LOG_PROB, NODES_TO_WEIGHT = 100, 8, 16
+# PPO clips its ratio to within this of 1.
+WIDEST_CLIP = 0.5
+_EXP, _CLIP = "ExpBackward0", "ClampBackward1"
+_LOG_SOFTMAX, _SOFTMAX = "LogSoftmaxBackward0", "SoftmaxBackward0"
+_KEEP_A_DIFFERENCE = ("Sum", "View", "Squeeze", "Unsqueeze", "Clamp", "ToCopy")
+
+
+def _walk(root: Node, most: int, ends: Collection[Node] = ()) -> Iterator[tuple[Node, list[int]]]:
+    """Nearest first, each with the way to it."""
+    paths: dict[Node, list[int]] = {root: []}
+    waiting = [root] if root else []
+    for node in islice(waiting, most):
+        yield node, paths[node]
+        for index, (below, _) in enumerate(() if node in ends else node.next_functions):
+            if below is not None and below not in paths:
+                paths[below] = [*paths[node], index]
+                waiting.append(below)
+
+
+class RatioFinder:
+    """A trainer's own new / old. Its loss is built the same way each time, so the way is kept."""
+
+    def __init__(self) -> None:
+        self.path: list[int] = []
+
+    def find(self, root: Node, log_probs: Sequence[Node], afresh: bool) -> Tensor | None:
+        """With no `log_probs` to go by, a new way is sought only `afresh`."""
+        node = root
+        for index in self.path:
+            below = node.next_functions if node else ()
+            node = below[index][0] if index < len(below) else None
+        if self.path and log_probs and not afresh and type(node).__name__ == _EXP:
+            return _detached(node._saved_result)
+        if self.path and node and _clips_a_ratio(node):
+            return _detached(node._saved_self)
+        for node, path in _walk(root, SEARCHED_NODES, log_probs) if log_probs or afresh else ():
+            if (is_clip := _clips_a_ratio(node)) or _is_ratio(node, log_probs):
+                self.path = path
+                return _detached(node._saved_self if is_clip else node._saved_result)
+        return None
+
+
+def _detached(saved: Tensor) -> Tensor:
+    return saved.detach()
+
+
+def _clips_a_ratio(node: Node) -> bool:
+    """By this, a ratio is known however its probabilities were worked out."""
+    if node.name() != _CLIP:
+        return False
+    low, high, clipped = node._saved_min or 0, node._saved_max or 0, node.next_functions[0][0]
+    if not 1 - WIDEST_CLIP <= low < 1 < high <= 1 + WIDEST_CLIP:
+        return False
+    return clipped.name() == "DivBackward0" or _difference_in(clipped, ()) is not None
+
+
+def _difference_in(node: Node, log_probs: Sequence[Node]) -> Node | None:
+    """Of exp(a - b)."""
+    if node.name() != _EXP:
+        return None
+    while (node := node.next_functions[0][0]) is not None and node not in log_probs:
+        if not node.name().startswith(_KEEP_A_DIFFERENCE):
+            return node if node.name() == "SubBackward0" else None
+    return None
+
+
+def _is_ratio(node: Node, log_probs: Sequence[Node]) -> bool:
+    if (difference := _difference_in(node, log_probs)) is None:
+        return False
+    (new, _), (old, _) = difference.next_functions
+    for _ in range(HOPS_TO_LOG_PROB):
+        if old is not None or new is None or new in log_probs:
+            break
+        new = new.next_functions[0][0] if new.next_functions else None
+    return old is None and new is not None and new in log_probs
+
+
+def log_probabilities(root: Node, heads: Sequence[Tensor]) -> Tensor | None:
+    """Of all actions, from the softmax that follows one of these weights, and so any mask too."""
+    for node, _ in _walk(root, SEARCHED_NODES):
+        if node.name() in (_LOG_SOFTMAX, _SOFTMAX):
+            below = [getattr(each, "variable", None) for each, _ in _walk(node, NODES_TO_WEIGHT)]
+            widths = [len(head) for head in heads if any(head is weight for weight in below)]
+            if widths and (result := _detached(node._saved_result)).shape[-1] in widths:
+                return result if node.name() == _LOG_SOFTMAX else result.log()
+    return None
