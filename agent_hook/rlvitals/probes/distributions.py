@@ -75,6 +75,7 @@ class DistributionProbes:
             self._logits.add(step, output)
         else:
             return False
+        self.has_outputs = True
         return True
 
     def begin_update(self, fresh_steps: int, weights: Callable[[], list[Tensor]] = list) -> None:

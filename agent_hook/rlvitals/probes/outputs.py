@@ -20,6 +20,7 @@ Reduced = dict[str, Tensor]
 MASKED_LOGIT = -1e8
 # Or they set or add a lesser power of ten, or float16's lowest, far from the others' sizes.
 LEAST_MASK, MASK_DECADES, HALF_LOWEST = 1e3, 0.01, torch.finfo(torch.float16).min
+UNDERFLOW_NEARS = 50.0  # a gap between logits
 _OF_MASKS = (signals.MASK_SPARSITY, signals.LEGAL_ACTIONS_MIN, "poorest_env")
 
 
@@ -125,7 +126,7 @@ class LogitProbe(TensorProbe):
         infers_masks: bool = False,
     ) -> None:
         super().__init__(hub)
-        self._infers_masks, self._has_masks = infers_masks, False
+        self._infers_masks, self._has_masks, self._widest_gap = infers_masks, False, 0.0
         self._branches, self._binary = list(branches), binary
 
     def reduce(self, tables: list[Tensor]) -> Reduced:
@@ -181,7 +182,11 @@ class LogitProbe(TensorProbe):
             is_masked = (columns[signals.MASK_SPARSITY] > 0) & (
                 columns[signals.LEGAL_ACTIONS_MIN] > 0
             )
-            self._has_masks = (is_masked & (abs(columns[signals.LOGIT_MAX]) < LEAST_MASK)).any()
+            is_masked &= abs(columns[signals.LOGIT_MAX]) < LEAST_MASK
+            # And a probability that has been seen on its way to 0 is no mask when it gets there.
+            gaps = np.fmax.accumulate([self._widest_gap, *columns[signals.LOGIT_GAP]])
+            self._has_masks = (is_masked & (gaps[:-1] < UNDERFLOW_NEARS)).any()
+            self._widest_gap = gaps[-1]
             for name in () if self._has_masks else _OF_MASKS:
                 del columns[name]
         if (envs := columns.pop("poorest_env", None)) is not None:

@@ -442,3 +442,18 @@ def test_a_mask_is_told_from_logits_that_have_exploded(logits, gap, sparsity):
     columns = contents.blocks[0].columns
     assert columns[signals.LOGIT_GAP].tolist() == [gap]
     assert [*columns.get(signals.MASK_SPARSITY, ())] == sparsity
+
+
+@pytest.mark.parametrize(("earlier_gap", "is_mask"), [(3.0, True), (90.0, False)])
+def test_a_probability_that_underflows_is_no_mask(earlier_gap, is_mask):
+    buffer = Buffer()
+    hub = Hub(buffer, lambda: 99)
+    hub.probes.append(probe := LogitProbe(hub, infers_masks=True))
+    for step, gap in enumerate((earlier_gap, 2.0, torch.inf)):
+        probe.add(step, torch.tensor([[0.0, -gap]], device=DEVICE))
+        if step == 0:
+            hub.drain()
+    hub.drain()
+
+    blocks = [block for contents in buffer.take(1000) for block in contents.blocks]
+    assert any(signals.MASK_SPARSITY in block.columns for block in blocks) == is_mask
