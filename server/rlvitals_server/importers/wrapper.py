@@ -126,7 +126,9 @@ def wrap(
     except ValueError as error:
         raise UserError(str(error)) from None
     script = Path(next((word for word in command if word.endswith(".py")), command[0]))
-    made_up = default_name(logdir) if logdir else script.stem or "run"
+    has_module = script.stem.startswith("python") and "-m" in command[1:-1]
+    stem = command[command.index("-m") + 1].rpartition(".")[2] if has_module else script.stem
+    made_up = default_name(logdir) if logdir else stem or "run"
     program = Config(
         command=script.name,
         command_line=provenance.command_line(command),

@@ -132,3 +132,9 @@ def test_a_command_is_named_by_its_group_and_seed(server):
     assert (run["group"], run["seed"]) == ("g", 3)
     assert "--seed 3" in run["config"]["command_line"]
     assert "not for" not in run["config"]["command_line"]
+
+
+def test_a_module_that_python_runs_names_the_run(server):
+    command = [sys.executable, "-m", "json.tool", "--help"]
+    start(server, "run", "--no-attach", "--", *command).communicate()
+    assert [run["name"] for run in server.get("runs")["items"]] == ["tool"]
