@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlvitals.guest import say_once
-from rlvitals.integrations import patching, waking
+from rlvitals.integrations import patching, trials, waking
 from rlvitals.protocol import events, wire
 from rlvitals.recording import identity, provenance
 from rlvitals.recording.attempt import Attempt
@@ -16,6 +16,7 @@ from rlvitals.recording.options import Options
 _WORKERS_SCRIPTS = ("joblib/externals/loky/backend/*", "ray/_private/workers/*")
 
 _given: Options | None = None
+_given_in: str | None = None  # which trial
 
 
 def attach(
@@ -35,14 +36,22 @@ def attach(
     It raises only on a wrong argument. A second call gives the next training other arguments,
     which are those of `Run`. By default the name is made from the script or algorithm, and the env.
     """
-    global _given
+    global _given, _given_in
     _given = Options.checked(name, url, project, group, tags, resume, token, start_server, verbose)
+    _given_in = trials.current_name()
     waking.listen()
 
 
 def options() -> Options:
-    """Those of `attach`, or else the launcher's."""
-    return _given or Options.checked()
+    """Those of `attach`, or else the launcher's. A search's trials do not continue one another."""
+    chosen = _given or Options.checked()
+    if chosen.name and (trial := trials.current_name()) and trial != _given_in:
+        return replace(chosen, name=_part_of(chosen.name, trial))
+    return chosen
+
+
+def _part_of(name: str, part: str | None) -> str:
+    return (f"{name}/{part}" if part else name)[-wire.MAX_NAME_LENGTH :]
 
 
 def default_name(algorithm: str | None, env: str | None) -> str:
@@ -62,17 +71,16 @@ def begin(
     part: str | None = None,
     continues: bool = False,
     run: identity.Identity | None = None,
-    options: Options | None = None,
+    chosen: Options | None = None,
     workers: Callable[[], Iterable[int]] = tuple,
 ) -> Attempt:
     """`stem` is the name if the user gave none, and with `continues` it acts as if they had.
 
-    `part` tells apart the trials or behaviours of one command. `workers` gives the ids of the
+    `part` tells apart the ranks or behaviours of one command. `workers` gives the ids of the
     processes whose memory counts too. `run` is that of an earlier attempt, to go on with.
     """
-    chosen = options or _given or Options.checked()
-    name = chosen.name or stem or default_name(config.algorithm, config.env)
-    name = f"{name}/{part}"[-wire.MAX_NAME_LENGTH :] if part else name
+    chosen = chosen or options()
+    name = _part_of(chosen.name or stem or default_name(config.algorithm, config.env), part)
     if chosen.name or continues:
         chosen = replace(chosen, name=name)
     run = run or chosen.identify(name, provenance.seed_in(config.hyperparameters))
@@ -80,6 +88,7 @@ def begin(
     memory = MemoryProbe(attempt.buffer, workers)
     attempt.describe(replace(config, memory_limit=memory.limit))
     attempt.on_tick.append(memory.sample)
+    trials.end_with_trial(attempt)
     for note in patching.unknown.values():
         attempt.note(note)
         say_once(note, note)

@@ -67,7 +67,8 @@ def listed(action: Any, env: int | None) -> Any:
     return np.array2string(array, threshold=LISTED_ACTION_VALUES, precision=4)
 
 
-def describe(error: BaseException) -> events.Crash:
+def describe(error: BaseException, is_own_loop: bool = False) -> events.Crash:
+    """In a script's own loop, the line that called into a library is the one to look at."""
     report = traceback.TracebackException.from_exception(error)
     # A traceback grows as its exception travels, but what lies beneath our wrappers stays the same.
     ours = [i for i, frame in enumerate(report.stack) if frame.filename.startswith(_OUR_FOLDER)]
@@ -78,5 +79,6 @@ def describe(error: BaseException) -> events.Crash:
     while link is not None:
         link.stack[:] = their_frames(link.stack)
         link = link.__cause__ or link.__context__
+    raised_at = place(report.stack) if is_own_loop else raised_at
     text, message = (_COLOUR.sub("", each) for each in ("".join(report.format()), str(report)))
     return events.Crash(type(error).__name__, redacted(message[:8000])[:4000], text, raised_at)

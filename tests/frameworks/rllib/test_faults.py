@@ -22,10 +22,14 @@ def test_a_mask_that_a_module_applies_to_its_logits(train, runs):
     assert run.cause == "empty_mask" and "env 0" in run.alarms["empty_mask"]["summary"]
 
 
-def test_a_plain_loop_that_fails_in_a_task_is_a_crash(train, runs):
+def test_each_function_that_ray_runs_gets_its_own_end(train, runs):
     train(script="task.py")
-    (run,) = runs()
-    assert (run.name, run.status, run.cause) == ("CartPole-v1", "crashed", "env_exception")
+    assert {run.config.get("trial"): (run.status, run.step, run.cause) for run in runs()} == {
+        None: ("crashed", 19, "env_exception"),
+        0: ("finished", 256, None),
+        1: ("finished", 10, None),
+        2: ("crashed", 10, "out_of_memory"),
+    }
 
 
 def test_faults_in_the_trainers_own_process(train, runs):

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rlvitals import settings
 from rlvitals.guest import harmless
 from rlvitals.integrations import attaching
 from rlvitals.integrations.rllib import description, failure, layout, results, runner
@@ -17,7 +16,6 @@ from rlvitals.protocol import events, signals, wire
 from rlvitals.protocol.aliases.tuners import Trial, tune_trial
 from rlvitals.recording import crashes, identity
 from rlvitals.recording.attempt import Attempt
-from rlvitals.transport import courier
 
 PROGRESS_SECONDS = 1.0
 RESTORED = "restored from a checkpoint"
@@ -119,14 +117,13 @@ class Training:
         if run := self._run:
             identity.release(run)  # of all that had this name, the next to be claimed
             chosen = replace(options, name=run.name, project=run.project, group=run.group)
-            return {"options": replace(chosen, resume=True)}
+            return {"chosen": replace(chosen, resume=True)}
         if not (trial := self._trial):
             return {}
         experiment = trial.experiment[: wire.MAX_NAME_LENGTH]
         return {
-            "options": replace(options, group=options.group or experiment, resume=True),
-            "stem": experiment,
-            "part": trial.name,
+            "chosen": replace(options, group=options.group or experiment, resume=True),
+            "stem": f"{experiment}/{trial.name}",
             "continues": True,
         }
 
@@ -244,16 +241,7 @@ class Training:
 
     def _stop(self, cleanup: Method, /, *args: Any, **kwargs: Any) -> Any:
         self._end("finished")
-        if self._trial:
-            self._flush()
         return cleanup(*args, **kwargs)
-
-    @harmless
-    def _flush(self) -> None:
-        """A trial's process may be killed as soon as it has stopped."""
-        if self._attempt:
-            url = self._attempt.invitation().destination.url or settings.local_url()
-            courier.flush_all(url, courier.EXIT_SECONDS)
 
     # Its numbers
 

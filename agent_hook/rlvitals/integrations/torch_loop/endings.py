@@ -8,12 +8,13 @@ from typing import Any
 
 from rlvitals.integrations.patching import Method, patch
 
-# By module, what a pool's worker wraps a job's exception in, to send it back.
+# By module, the class and method to which a worker hands a job's exception, to send it back.
 _CARRIERS = {
-    "multiprocessing.pool": "ExceptionWithTraceback",
-    "concurrent.futures.process": "_ExceptionWithTraceback",
-    "joblib.externals.loky.process_executor": "_ExceptionWithTraceback",
-    "ray.exceptions": "RayTaskError",
+    "multiprocessing.pool": ("ExceptionWithTraceback", "__init__"),
+    "concurrent.futures.process": ("_ExceptionWithTraceback", "__init__"),
+    "joblib.externals.loky.process_executor": ("_ExceptionWithTraceback", "__init__"),
+    "ray.exceptions": ("RayTaskError", "__init__"),
+    "ray.air._internal.util": ("RunnerThread", "_propagate_exception"),
 }
 
 
@@ -32,16 +33,17 @@ def listen(end: Callable[[BaseException | None], object], trains_here: Callable[
             end(failure.exc_value)
         earlier_in_threads(failure)
 
-    def in_pool(make: Method, /, *args: Any, **kwargs: Any) -> None:
+    def in_pool(carry: Method, /, *args: Any, **kwargs: Any) -> Any:
         # A carrier that has come from another process is made too, as it is unpickled.
         error = sys.exc_info()[1]
         if error and any(error is each for each in (*args, *kwargs.values())) and trains_here():
             end(error)
-        make(*args, **kwargs)
+        return carry(*args, **kwargs)
 
     sys.excepthook, threading.excepthook = in_script, in_thread
-    for module, name in _CARRIERS.items():
-        if carrier := getattr(sys.modules.get(module), name, None):
-            patch(carrier, "__init__", in_pool)
+    for module, (name, method) in _CARRIERS.items():
+        carrier = getattr(sys.modules.get(module), name, None)
+        if carrier and hasattr(carrier, method):
+            patch(carrier, method, in_pool)
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
         shell.events.register("post_run_cell", lambda cell: end(cell.error_in_exec))

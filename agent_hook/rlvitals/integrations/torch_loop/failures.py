@@ -43,7 +43,7 @@ class Failures:
         return crash if then == moment else None
 
     def describe(self, error: BaseException, counter: int, envs: int) -> events.Crash:
-        crash, actions = crashes.describe(error), [*self.actions]
+        crash, actions = crashes.describe(error, is_own_loop=True), [*self.actions]
         crash.counter = counter
         names = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
         if self._env_error and self._env_error[0] == id(error):

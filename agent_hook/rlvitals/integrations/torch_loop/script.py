@@ -55,6 +55,13 @@ def names_rpo(settings: Iterable[str]) -> bool:
     return any(_RPO.search(name) for name in (*settings, *files))
 
 
+def rank() -> str | None:
+    """What sets all but the first apart, so that each goes on with its own run after a restart."""
+    group = sys.modules.get("torch.distributed")
+    is_joined = group and group.is_available() and group.is_initialized()
+    return f"rank{number}" if group and is_joined and (number := group.get_rank()) else None
+
+
 def _holds_settings(name: str, value: Any) -> bool:
     kind = type(value)
     if kind.__name__ == "Namespace":

@@ -253,7 +253,9 @@ class Training:
         self._config = description.configuration(settings, env)
         self._method.read(settings)
         self._config.facts = self._facts()
-        attempt = self._attempt = attaching.begin(self._config, SOURCE, self._start, run=run)
+        attempt = self._attempt = attaching.begin(
+            self._config, SOURCE, self._start, part=script.rank(), run=run
+        )
         if self.networks and optimizers:
             opening = replace(self.networks.snapshot(opening=True), step=self._start)
             attempt.event(events.State("start", opening), self._start)

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import traceback
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # How Tune names a trial's folder. A grid or random search has ids such as 5e3a1_00007.
 _NUMBERED = re.compile(r"(?:^|_)[0-9a-f]{5}_(\d{5})(?:_|$)")
@@ -48,9 +48,17 @@ def _of_tune() -> int | None:
 
 def tune_trial() -> Trial | None:
     """That of the calling trainable, by its folders. RLlib drops all else that Tune says of it."""
+    if (trainable := tune_trainable()) is None:
+        return None
+    storage = trainable._storage
+    return Trial(storage.experiment_dir_name, _DATED.sub("", storage.trial_dir_name))
+
+
+def tune_trainable() -> Any:
+    """The one that is calling, if Tune has made it."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if str(frame.f_globals.get("__name__")).startswith("ray.tune.trainable."):
-            storage = getattr(frame.f_locals.get("self"), "_storage", None)
-            if storage and storage.trial_dir_name:
-                return Trial(storage.experiment_dir_name, _DATED.sub("", storage.trial_dir_name))
+            trainable = frame.f_locals.get("self")
+            if getattr(getattr(trainable, "_storage", None), "trial_dir_name", None):
+                return trainable
     return None

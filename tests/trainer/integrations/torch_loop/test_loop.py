@@ -264,6 +264,33 @@ def test_each_job_of_a_sweep_gets_its_own_end_and_no_stall_after_it(server, tmp_
     assert "stalled" in alarms(server, "hangs") and not alarms(server, "plots")
 
 
+SEARCH = """
+import contextlib, sys, types, gymnasium as gym, rlvitals, torch
+class Trial(types.SimpleNamespace): pass
+sys.modules["optuna"] = types.SimpleNamespace(Trial=Trial)
+def objective(trial, name=None):
+    if name: rlvitals.attach(name)
+    env, weight = gym.make("CartPole-v1"), torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.1)
+    env.reset()
+    for action in (0, 1, 2 * trial.number):
+        env.step(action), weight.sum().backward(), optimizer.step()
+rlvitals.attach("search")
+for number, name in enumerate((None, None, "own")):
+    with contextlib.suppress(AssertionError):
+        objective(Trial(number=number), name)
+"""
+
+
+def test_trials_do_not_share_a_name_and_a_crash_is_placed_in_the_script(server, tmp_path):
+    (tmp_path / "search.py").write_text(SEARCH)
+    assert call(server, tmp_path, sys.executable, "search.py").returncode == 0
+
+    ends = {run["name"]: run["status"] for run in server.get("runs")["items"]}
+    assert ends == {"search/trial0": "finished", "search/trial1": "crashed", "own": "crashed"}
+    assert "(search.py:11 in objective)" in server.of("own", "diagnosis")["summary"]
+
+
 SURVIVOR = """
 import contextlib, gymnasium as gym, rlvitals, torch
 class Picky(gym.Wrapper):
