@@ -15,6 +15,16 @@ def test_an_exploding_sigma_in_a_tuple_is_named_long_before_the_crash(train, run
     assert "entropy_coeff=0.5" in run.alarms["std_explosion"]["advice"]
 
 
+def test_an_env_runner_that_dies_and_is_replaced_is_a_warning(train, runs):
+    quick = {"num_env_runners": 2, "delay_between_env_runner_restarts_s": 0, "steps": 1536}
+    train(faulty("exit", runner=2, **quick), faulty("raise", runner=2, **quick))
+
+    died, raised = runs()
+    assert (died.status, died.cause, raised.cause) == ("finished", "worker_died", "env_exception")
+    assert died.alarms["worker_died"]["severity"] == "warning"
+    assert died.alarms["worker_died"]["summary"].startswith("Worker 2 died.")
+
+
 def test_a_mask_that_a_module_applies_to_its_logits(train, runs):
     train(faulty("far", module="parts.Masking"))
     (run,) = runs()

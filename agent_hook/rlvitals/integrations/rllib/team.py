@@ -37,6 +37,10 @@ def _runners(algorithm: Any, among: Collection[int] | None = None) -> list[Any]:
     return [group.local_env_runner]
 
 
+def _healthy_runners(algorithm: Any) -> set[int]:
+    return set(algorithm.env_runner_group.healthy_worker_ids())
+
+
 def _first_learner(algorithm: Any) -> list[Any]:
     group = algorithm.learner_group
     return [group._learner] if group.is_local else _healthy(group._worker_manager)[:1]
@@ -50,6 +54,7 @@ class Team:
         self.opening: events.Snapshot | None = None
         self.pids: list[int] = []  # of the workers on this machine
         self._here: list[Any] = []
+        self._healthy: set[int] = set()
         self._unsaid: list[str] = []
         self._said: set[str] = set()
         if not is_new_stack(algorithm):
@@ -84,6 +89,7 @@ class Team:
         self, algorithm: Any, attempt: Attempt, step: int, among: Collection[int] | None = None
     ) -> None:
         if self.survey:
+            self._healthy |= _healthy_runners(algorithm)
             workers = _runners(algorithm, among)
             self._invite(_IN_RUNNERS, workers, attempt, runner.join, step, self.survey.layouts)
         for text in dict.fromkeys(self._unsaid):
@@ -91,6 +97,12 @@ class Team:
                 attempt.note(text)
                 say_once(text, text)
         self._said.update(self._unsaid)
+
+    def newly_dead(self, algorithm: Any) -> list[int]:
+        """The env runners that RLlib has given up since the last call."""
+        before = self._healthy
+        self._healthy = before and _healthy_runners(algorithm)
+        return sorted(before - self._healthy)
 
     def _invite(self, what: str, workers: list[Any], attempt: Attempt, *errand: Any) -> None:
         join, *arguments = errand

@@ -46,6 +46,7 @@ class Training:
         self._is_training = self._has_given_up = False
         self._step = self._logged_step = 0
         self._unlogged: Mapping[str, Any] | None = None
+        self._dead: list[int] = []  # env runners, as yet unreported
         # Since the pace was last sent: its step, and the time spent in training.
         self._paced_step, self._paced_seconds = 0, 0.0
         Overrides(
@@ -141,6 +142,7 @@ class Training:
         if algorithm is not None:
             self._step = max(self._step, _counter(algorithm))
             state.vec_normalize = _normaliser(algorithm)
+        self._report_dead_runners()
         self._attempt.buffer.add_row(self._step, {})
         self._attempt.event(events.State("latest", replace(state, step=self._step)))
 
@@ -198,9 +200,23 @@ class Training:
         started = time.perf_counter()
         result = training_step(*args, **kwargs)
         self._paced_seconds += time.perf_counter() - started
+        self._count_runners()
         if self._paced_seconds >= PROGRESS_SECONDS:
             self._progress()
         return result
+
+    @harmless
+    def _count_runners(self) -> None:
+        if self._live and self._team:
+            self._dead += self._team.newly_dead(self._algorithm())
+
+    def _report_dead_runners(self) -> None:
+        """Not before the counter has passed them, so that what they died of comes first."""
+        dead, self._dead = self._dead, []
+        if dead and self._attempt:
+            crash = events.Crash("WorkerDied", "RLlib lost an env runner.", phase="env")
+            crash.workers, crash.survived = [*map(events.DeadWorker, dead)], True
+            self._attempt.event(crash, self._step)
 
     def _replace_runners(self, restore: Method, /, *args: Any, **kwargs: Any) -> Any:
         restored = restore(*args, **kwargs)
@@ -247,7 +263,9 @@ class Training:
 
     @harmless
     def _progress(self) -> None:
-        self._step = max(self._step, _counter(self._algorithm()))
+        if (step := _counter(self._algorithm())) > self._step:
+            self._step = step
+            self._report_dead_runners()
         steps, seconds = self._step - self._paced_step, self._paced_seconds
         if (attempt := self._live) and steps > 0 and seconds >= PROGRESS_SECONDS:
             attempt.buffer.add_row(self._step, {signals.STEPS_PER_SECOND: steps / seconds})

@@ -17,6 +17,10 @@ _WHERE = {
 }
 _MESSAGE_IN_TITLE = 70
 _OUTPUT = "The policy's output stopped being finite. That is a symptom of something earlier."
+_WHY_WORKERS_DIE = (
+    "Its own log says why. The usual reasons are an exception or a native fault in the env, "
+    "a lack of memory, and a machine that was taken away."
+)
 # By whether the weights were finite. The catalogue has only the printed values to guess from.
 _MEASURED = {
     True: Explanation(
@@ -51,7 +55,9 @@ def fingerprint(crash: Crash) -> str:
 def meaning(crash: Crash, idioms: Idioms) -> Meaning:
     if crash.workers:
         title = f"Env worker {crash.workers[0].index} died"
-        return Meaning("worker_died", title, None, dead_worker_advice(idioms))
+        has_code = crash.workers[0].exit_code is not None
+        advice = dead_worker_advice(idioms) if has_code else _WHY_WORKERS_DIE
+        return Meaning("worker_died", title, None, advice)
     chain, phase = frames.links(crash.traceback), crash.phase
     if phase == "unknown" and any(frames.in_env(link.frames) for link in chain):
         phase = "env"
@@ -92,7 +98,8 @@ def dead_worker_advice(idioms: Idioms) -> str:
 
 def worker_fate(worker: DeadWorker) -> str:
     killed = f", killed by {worker.signal}" if worker.signal else ""
-    return f"Worker {worker.index} died with exit code {worker.exit_code}{killed}."
+    code = "" if worker.exit_code is None else f" with exit code {worker.exit_code}"
+    return f"Worker {worker.index} died{code}{killed}."
 
 
 def first_line(text: str, most: int = 200) -> str:

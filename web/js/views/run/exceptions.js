@@ -33,15 +33,18 @@ export function revealException(index) {
   details.scrollIntoView();
 }
 
+function fate(worker) {
+  const code = worker?.exit_code ?? null;
+  return `worker ${plain(worker?.index)} ${code === null ? "died" : `exited with ${plain(code)}`}`;
+}
+
 function facts(exception) {
   const { count, first_step: first, phase, place, env_index: env } = exception;
   return [
     `${count > 1 ? "First at" : "At"} step ${whole(first)}`,
     phase !== "unknown" && `phase: ${phase}`,
     env !== null && `env ${env}`,
-    ...exception.workers.map(
-      (worker) => `worker ${plain(worker?.index)} exited with ${plain(worker?.exit_code)}`,
-    ),
+    ...exception.workers.map(fate),
     { true: "the weights were finite", false: "the weights were not finite" }[
       exception.weights_finite
     ],

@@ -29,7 +29,7 @@ class Crashed(Rule):
     causes = (
         Cause(name, Family.CRASH),
         # What a worker died of comes first, though the trainer may notice the pipe sooner.
-        Cause("worker_died", Family.CRASH, follows=("missing_main_guard",), turn=1),
+        Cause("worker_died", Family.CRASH, follows=("missing_main_guard", "env_exception"), turn=1),
     )
     Settings = ExceptionSettings
     hears = (events.Crash, events.End)
