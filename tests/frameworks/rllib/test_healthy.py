@@ -31,6 +31,7 @@ def test_the_weights_are_the_same_and_checkpoints_clean(train, runs, tmp_path):
         assert (run.status, run.step, run.alarms) == ("finished", 768, {})
         assert all(has(run, each) for each in (*EVERYWHERE, signals.GRAD_NORM))
         assert not run.get("checks")["notes"]
+    assert max(cart.values(signals.LOG_RATIO_MAX)) > 1e-3  # it is 0 in the first minibatch
     assert has(cart, signals.LOGIT_GAP) and has(pendulum, signals.STD_MAX)
     for run in (parts, pair):
         assert has(run, signals.LOGIT_GAP) and has(run, signals.STD_MAX)

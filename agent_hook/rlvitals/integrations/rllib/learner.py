@@ -22,7 +22,8 @@ from rlvitals.probes.outputs import LogRatioProbe, ValueProbe
 from rlvitals.protocol import events
 from rlvitals.recording.writer import Invitation, Writer
 
-# The networks' outputs are looked at in an update's first minibatch, and then this rarely.
+# The networks' outputs are looked at in an update's first and last minibatch, and this rarely
+# in between.
 MINIBATCHES_PER_LOOK = 16
 # A killed learner cannot send its last state, so it is sent as it goes.
 STATE_SECONDS = 1.0
@@ -70,7 +71,7 @@ class _LearnerPost(Post):
     ) -> None:
         super().__init__(learner, attempt)
         self._learner, self._step, self._has_ratios = learner, start, has_ratios
-        self._minibatches, self._state_due = 0, 0.0
+        self._minibatches, self._last_count, self._state_due = 0, 0, 0.0
         self._trained: dict[str, Any] = {}
         self._parameters: list[Tensor] = []
         self._hub = hub = Hub(self.writer.buffer, lambda: self._step)
@@ -126,7 +127,7 @@ class _LearnerPost(Post):
     @harmless
     def _prepare(self, timesteps: dict[str, Any]) -> None:
         self._step = max(self._step, int(timesteps.get("num_env_steps_sampled_lifetime") or 0))
-        self._minibatches = 0
+        self._last_count, self._minibatches = self._minibatches, 0
         if self._has_ratios:
             self._first_ratio.begin_update()
 
@@ -154,8 +155,9 @@ class _LearnerPost(Post):
             self._watch(new)
         if not self._minibatches:
             self._movement.look()
-        looks = not (self._minibatches % MINIBATCHES_PER_LOOK or self._is_compiled)
+        is_due = not self._minibatches % MINIBATCHES_PER_LOOK
         self._minibatches += 1
+        looks = (is_due or self._minibatches == self._last_count) and not self._is_compiled
         taps = (self._tap_networks(batch) or []) if looks else []
         try:
             result = update(batch)
