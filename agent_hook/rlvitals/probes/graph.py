@@ -10,6 +10,8 @@ Node = Any
 
 # How much of the graph is searched, and how far apart the nodes of one calculation may be.
 SEARCHED_NODES, HOPS_TO_LOG_PROB, NODES_TO_WEIGHT = 100, 8, 16
+# Of a node that stacks a whole rollout, the first few parts stand for all.
+MOST_BRANCHES = 3
 # PPO clips its ratio to within this of 1.
 WIDEST_CLIP = 0.5
 _EXP, _CLIP = "ExpBackward0", "ClampBackward1"
@@ -23,7 +25,8 @@ def _walk(root: Node, most: int, ends: Collection[Node] = ()) -> Iterator[tuple[
     waiting = [root] if root else []
     for node in islice(waiting, most):
         yield node, paths[node]
-        for index, (below, _) in enumerate(() if node in ends else node.next_functions):
+        branches = () if node in ends else node.next_functions[:MOST_BRANCHES]
+        for index, (below, _) in enumerate(branches):
             if below is not None and below not in paths:
                 paths[below] = [*paths[node], index]
                 waiting.append(below)
@@ -42,17 +45,21 @@ class RatioFinder:
             below = node.next_functions if node else ()
             node = below[index][0] if index < len(below) else None
         if self.path and log_probs and not afresh and type(node).__name__ == _EXP:
-            return _detached(node._saved_result)
+            return _saved(node, "result")
         if self.path and node and _clips_a_ratio(node):
-            return _detached(node._saved_self)
+            return _saved(node, "self")
         for node, path in _walk(root, SEARCHED_NODES, log_probs) if log_probs or afresh else ():
             if (is_clip := _clips_a_ratio(node)) or _is_ratio(node, log_probs):
                 self.path = path
-                return _detached(node._saved_self if is_clip else node._saved_result)
+                return _saved(node, "self" if is_clip else "result")
         return None
 
 
-def _detached(saved: Tensor) -> Tensor:
+def _saved(node: Node, name: str) -> Tensor | None:
+    """Not what a checkpoint has dropped, since to read that runs the script's layers again."""
+    if getattr(getattr(node, f"_raw_saved_{name}"), "unpack_hook", None):
+        return None
+    saved: Tensor = getattr(node, f"_saved_{name}")
     return saved.detach()
 
 
@@ -93,6 +100,7 @@ def log_probabilities(root: Node, heads: Sequence[Tensor]) -> Tensor | None:
         if node.name() in (_LOG_SOFTMAX, _SOFTMAX):
             below = [getattr(each, "variable", None) for each, _ in _walk(node, NODES_TO_WEIGHT)]
             widths = [len(head) for head in heads if any(head is weight for weight in below)]
-            if widths and (result := _detached(node._saved_result)).shape[-1] in widths:
+            result = _saved(node, "result") if widths else None
+            if result is not None and result.shape[-1] in widths:
                 return result if node.name() == _LOG_SOFTMAX else result.log()
     return None
