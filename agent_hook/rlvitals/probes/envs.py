@@ -88,10 +88,15 @@ class EnvProbe:
     def _changes(self, observations: list[Array]) -> Array:
         changed = np.zeros(observations[0].shape[:2], bool)
         for index, part in enumerate(observations):
-            changed[1:] |= (part[1:] != part[:-1]).any(axis=2)
-            if self._last:
-                changed[0] |= (part[0] != self._last[index]).any(axis=1)
-        self._last = [part[-1].copy() for part in observations]
+            changed[1:] |= _differ(part[1:], part[:-1])
+            if index == len(self._last):
+                self._last.append(part[-1].copy())
+                continue
+            changed[0] |= _differ(part[0], last := self._last[index])
+            if last.dtype == part.dtype:
+                last[...] = part[-1]  # the pages of a new picture cost more than filling them
+            else:
+                self._last[index] = part[-1].copy()
         return changed
 
     def _figures(
@@ -119,6 +124,15 @@ class EnvProbe:
         if (compared := fresh_start[~np.isnan(fresh_start)]).size:
             figures[signals.START_CHANGES] = compared.mean()
         return figures
+
+
+def _differ(new: Array, old: Array) -> Array:
+    """Along the last axis. A picture is compared eight bytes at a time."""
+    are_bytes = new.dtype == old.dtype == np.uint8 and not new.shape[-1] % 8
+    if are_bytes and new.flags.c_contiguous and old.flags.c_contiguous:
+        new, old = new.view(np.uint64), old.view(np.uint64)
+    differences: Array = (new != old).any(axis=-1)
+    return differences
 
 
 def _steps_since(happened: Array, before: Array) -> Array:

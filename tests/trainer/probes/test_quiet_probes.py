@@ -194,3 +194,17 @@ def test_weights_that_are_not_pytorchs_are_not_called_finite():
     assert state.weights(model).finite
     model.policy = nn.Module()  # as SBX's is, whose weights are JAX arrays
     assert state.weights(model).finite is None
+
+
+@pytest.mark.parametrize("width", [16, 15])
+def test_one_pixel_that_changes_is_seen_in_an_array_that_the_env_reuses(width):
+    probe, picture, seen = EnvProbe(2), np.zeros((1, 2, width), np.uint8), []
+    never = np.zeros((1, 2), bool)
+    for step, value in enumerate([0, 0, 7, 7, 0, 0.0, 0.5]):
+        picture = picture.astype(float) if isinstance(value, float) else picture
+        picture[0, 1, -1] = value
+        new = Transitions(np.array([step]), [picture], np.zeros((1, 2)), None, never, never)
+        probe.take(new, Buffer())
+        seen.append(probe.has_varied)
+
+    assert seen == [False, False, True, False, True, False, True]
