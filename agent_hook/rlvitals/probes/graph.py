@@ -12,7 +12,7 @@ Node = Any
 SEARCHED_NODES, HOPS_TO_LOG_PROB, NODES_TO_WEIGHT = 100, 8, 16
 # Of a node that stacks a whole rollout, the first few parts stand for all.
 MOST_BRANCHES = 3
-# PPO clips its ratio to within this of 1.
+# A clipped objective keeps its ratio within this of 1.
 WIDEST_CLIP = 0.5
 _EXP, _CLIP = "ExpBackward0", "ClampBackward1"
 _LOG_SOFTMAX, _SOFTMAX = "LogSoftmaxBackward0", "SoftmaxBackward0"
