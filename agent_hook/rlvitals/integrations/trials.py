@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from rlvitals import settings
 from rlvitals.guest import harmless
 from rlvitals.protocol.aliases.tuners import trial_number, tune_trainable, tune_trial
 from rlvitals.recording.attempt import Attempt
@@ -35,5 +34,4 @@ def end_with_trial(attempt: Attempt) -> None:
 @harmless
 def _end_and_send(attempt: Attempt) -> None:
     attempt.end()
-    url = attempt.invitation().destination.url or settings.local_url()
-    courier.flush_all(url, courier.EXIT_SECONDS)
+    courier.flush_all(attempt.invitation().destination.server, courier.EXIT_SECONDS)

@@ -33,6 +33,10 @@ class Destination:
         limits.stall_seconds()
         limits.snapshot_bytes()
 
+    @property
+    def server(self) -> str:
+        return self.url or settings.local_url()
+
 
 @dataclass(frozen=True)
 class Invitation:

@@ -5,7 +5,6 @@ import platform
 import weakref
 from typing import Any, NamedTuple
 
-from rlvitals import settings
 from rlvitals.integrations.patching import leave_to_framework
 from rlvitals.protocol import events
 from rlvitals.recording.writer import Contributor, Invitation, Writer
@@ -34,7 +33,7 @@ class Post:
         self.is_remote = isinstance(attempt, Invitation)
         self._server = None
         if isinstance(attempt, Invitation):
-            self._server = attempt.destination.url or settings.local_url()
+            self._server = attempt.destination.server
             attempt = Contributor(attempt)
         self.writer = attempt
 

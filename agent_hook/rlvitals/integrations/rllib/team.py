@@ -108,7 +108,7 @@ class Team:
         join, *arguments = errand
         invitation, are_remote = attempt.invitation(), any(map(is_remote, workers))
         self._here += [] if are_remote else workers
-        host = urlsplit(invitation.destination.url or settings.local_url()).hostname or ""
+        host = urlsplit(invitation.destination.server).hostname or ""
         for answer in ask(
             workers, JOIN_SECONDS, join, invitation if are_remote else attempt, *arguments
         ):
