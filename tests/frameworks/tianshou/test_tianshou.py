@@ -6,9 +6,9 @@ from rlvitals.protocol import signals
 
 
 @pytest.mark.parametrize(
-    ("arguments", "output"), [(["dqn"], signals.VALUE_MAX), (["ppo", "--workers"], signals.STD_MAX)]
+    ("arguments", "outputs"), [(["dqn"], []), (["ppo", "--workers"], [signals.STD_MAX])]
 )
-def test_it_is_measured_and_trains_to_the_same_weights(trainer, server, arguments, output):
+def test_it_is_measured_and_trains_to_the_same_weights(trainer, server, arguments, outputs):
     done = trainer.run("python", "train.py", *arguments, flags=["--name", "job"])
 
     assert done.stdout == trainer.alone("python", "train.py", *arguments).stdout
@@ -18,5 +18,6 @@ def test_it_is_measured_and_trains_to_the_same_weights(trainer, server, argument
     assert steps == [*range(4, 2401, 4)] and max(sizes) < 10
     lengths = server.points("job", signals.EPISODE_LENGTH)[1]
     assert 2200 < sum(lengths) <= 2400
-    for name in (output, signals.GRAD_NORM, signals.POLICY_CHANGE, "test/returns_stat/mean"):
+    always = (signals.VALUE_MAX, signals.GRAD_NORM, signals.POLICY_CHANGE, "test/returns_stat/mean")
+    for name in (*outputs, *always):
         assert server.points("job", name)[0]

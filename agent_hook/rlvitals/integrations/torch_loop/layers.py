@@ -37,7 +37,7 @@ class Layers:
         self.labels: dict[nn.Module, str] = {}
         # Those that chose the latest action that was looked at.
         self.policy: list[nn.Module] = []
-        self.largest_batch = 0  # that the policy has learnt from, since this was reset
+        self.largest_batch = 0  # that the policy has learnt from, since the last update began
         self.is_due = True
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._values = ValueProbe(hub)
@@ -48,7 +48,8 @@ class Layers:
         self._hook: Any = None
         self._acting_rows: tuple[int, ...] = ()
         self._steps_left = MOST_STEPS
-        self._wants_values = self._is_compiled = False
+        self._wants_values = self._acts_with_values = self._is_compiled = False
+        self._lacks_values = True  # since the last drain
 
     def label(self, name: str, network: nn.Module) -> None:
         for label, layer in network.named_modules(prefix="" if name == "self" else name):
@@ -73,13 +74,24 @@ class Layers:
 
         `q_values` is how many it puts out, if it acts on them.
         """
-        self._acting_rows, self._wants_values = rows, replays and not q_values
+        self._acting_rows = rows
         if self._calls:
             self._take(step, take_all(self._calls), q_values)
+        self._wants_values = not q_values and (replays or not self._acts_with_values)
         self._steps_left -= 1
+        self._look(self.hidden.wanted > 0 and self._steps_left >= 0)
+
+    def begin_update(self) -> None:
+        """Some critics are asked only in updates, which may all miss the steps that are sampled."""
+        self.largest_batch = 0
+        if self._lacks_values and self._critics and not self.is_due:
+            self._wants_values, self._lacks_values = True, False
+            self._look(True)
+
+    def _look(self, is_wanted: bool) -> None:
         # A hook that comes and goes would make compiled code be compiled again.
-        if self.hidden.wanted <= 0 or self._steps_left < 0 or self._is_compiled or has_compiled():
-            self.is_due = False
+        self.is_due = is_wanted and not (self._is_compiled or has_compiled())
+        if not self.is_due:
             self.look_away()
         elif self._hook is None:
             self._hook = nn.modules.module.register_module_forward_hook(self._on_call)
@@ -110,8 +122,10 @@ class Layers:
             if layer is self.policy[0] and shape[1:] and output.requires_grad:
                 self.largest_batch = max(self.largest_batch, shape[0])
         elif self._wants_values and layer in self._critics:
-            self._wants_values = False
+            self._wants_values = self._lacks_values = False
             self._values.add(self._hub.counter(), output.detach())
+            if self.hidden.wanted <= 0:
+                self.look_away()
 
     def _take(self, step: int, calls: list[_Call], q_values: int) -> None:
         early = [call for call in calls if call.is_before_draw]
@@ -132,7 +146,9 @@ class Layers:
         if head.layer.out_features == q_values:
             values = [head.output]
         if values:
+            self._acts_with_values, self._lacks_values = True, False
             self._values.add(step, values[0].clone())
 
     def drain(self, out: Buffer) -> None:
         self._steps_left, self.is_due = MOST_STEPS, self.is_due or self.hidden.wanted > 0
+        self._lacks_values = not self._acts_with_values

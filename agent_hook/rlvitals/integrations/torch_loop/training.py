@@ -220,7 +220,7 @@ class Training:
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
-            layers.largest_batch = 0
+            layers.begin_update()
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:

@@ -355,6 +355,7 @@ def test_a_policy_without_distributions_whose_critic_learns_first(server, tmp_pa
     assert not alarms(server, "sound") and not server.of("sound", "checks")["notes"]
     assert server.points("sound", signals.FIRST_LOG_RATIO)[1] == pytest.approx([0] * 4, abs=1e-5)
     assert server.points("sound", signals.LOGIT_GAP)[1] == pytest.approx([3] * 4, abs=0.7)
+    assert signals.VALUE_MAX in series(server, "sound")  # of a critic that only updates ask
     assert "rollout_mismatch" in alarms(server, "dropout")
     # Its critic has rightly changed the policy by then.
     assert signals.FIRST_LOG_RATIO not in series(server, "shared")
