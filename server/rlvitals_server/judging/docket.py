@@ -52,7 +52,8 @@ class Docket:
             self._last_setup = setup
         setup, previous, fresh = self._last_setup, None, False
         if piece.previous:
-            previous = Predecessor(piece.previous.status, piece.previous.last_snapshot())
+            last = piece.previous
+            previous = Predecessor(last.status, last.last_snapshot(), last.source)
             opens = any(_opens_attempt(event.data) for event in piece.events)
             fresh = opens and weights_origin(previous.state, setup.start_state) == "fresh"
         findings = engine.judge(

@@ -137,6 +137,17 @@ def test_a_rewind_after_a_kill_is_one_though_the_last_snapshot_is_older(api):
     assert [row["after"] for row in restart["changes"]] == [1500, "earlier (15 updates)"]
 
 
+@pytest.mark.parametrize(("source", "lost"), [("sb3", ["optimizer"]), ("loop", [])])
+def test_only_a_trainer_of_the_same_kind_had_an_optimiser_to_pass_on(api, source, lost):
+    weights = {"digest": "cloned", "updates": 50, "fresh": False}
+    for sender, at, steps in ((source, "latest", 50), ("sb3", "start", 0)):
+        trainer, state = FakeTrainer(api, source=sender), {"optimizer": {"steps": steps}}
+        told = {"at": at, "state": {"weights": weights, **state}}
+        trainer.send([1], {"x": [1]}, [("state", 0, told)])
+        trainer.end()
+    assert [alert["details"]["field"] for alert in api.items("run", "alerts")] == lost
+
+
 def test_odd_state_and_exception_details_break_no_route(api):
     for odd in ("text", [1], {"a": None}, 1e308, None):
         fields = ("step", "weights", "optimizer", "vec_normalize", "envs", "replay_buffer")

@@ -25,6 +25,7 @@ class Predecessor:
 
     ending: str
     state: Snapshot
+    source: str
 
 
 @dataclass

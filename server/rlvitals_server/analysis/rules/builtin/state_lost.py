@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
@@ -58,6 +58,9 @@ class StateLost(Rule):
             ending, before = window.previous.ending, window.previous.state
             if boundary.undisturbed(ending, before, window.attempt.start_state):
                 continue
+            # Another kind of trainer, as one that cloned the policy, has no optimiser to pass on.
+            if window.previous.source != window.attempt.source:
+                before = replace(before, optimizer=None)
             for loss in _losses(ending, before, event.data, window.attempt):
                 self.note_occurrence(event.step, self.settings.quiet_steps, loss.field)
                 self.fire(
