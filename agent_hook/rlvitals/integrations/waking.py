@@ -24,6 +24,7 @@ WAKES = {
     "ray.rllib.env.env_runner": "rllib.hooks:claim_runners",
     "ray.rllib.core.learner.learner": "rllib.hooks:claim_learners",
     "ray.tune.execution.tune_controller": "rllib.hooks:follow_trials",
+    "ray.train.v2._internal.execution.worker_group.thread_runner": "torch_loop.hooks:on_ray_train",
     "torch": "torch_loop.hooks:on_torch",
     "optax": "torch_loop.hooks:on_optax",
     "torch.utils.tensorboard.writer": "torch_loop.hooks:on_summary_writer",

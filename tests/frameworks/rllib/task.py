@@ -1,4 +1,4 @@
-"""Functions that Ray runs, as a task and as trials. The script survives their failures."""
+"""Functions that Ray runs: a task, trials and Train's. The script survives their failures."""
 
 import contextlib
 from pathlib import Path
@@ -9,6 +9,8 @@ from common import configure, start_ray
 from envs import Faulty
 from ray import tune
 from ray.rllib.env import EnvContext
+from ray.train import RunConfig, TrainingFailedError
+from ray.train.torch import TorchTrainer
 
 
 def train(steps=100):
@@ -39,3 +41,7 @@ with contextlib.suppress(ConnectionError):
 run_config = tune.RunConfig("sweep", str(Path("results").resolve()), verbose=0)
 ways = {"way": tune.grid_search(["rllib", "ends", "fails"])}
 tune.Tuner(trial, param_space=ways, run_config=run_config).fit()
+for way in ("fails", "ends"):
+    run_config = RunConfig(storage_path=str(Path("results").resolve()))
+    with contextlib.suppress(TrainingFailedError):
+        TorchTrainer(trial, train_loop_config={"way": way}, run_config=run_config).fit()

@@ -34,11 +34,13 @@ def test_a_mask_that_a_module_applies_to_its_logits(train, runs):
 
 def test_each_function_that_ray_runs_gets_its_own_end(train, runs):
     train(script="task.py")
-    assert {run.config.get("trial"): (run.status, run.step, run.cause) for run in runs()} == {
-        None: ("crashed", 19, "env_exception"),
-        0: ("finished", 256, None),
-        1: ("finished", 10, None),
-        2: ("crashed", 10, "out_of_memory"),
+    assert {(run.config.get("trial"), run.status, run.step, run.cause) for run in runs()} == {
+        (None, "crashed", 19, "env_exception"),
+        (0, "finished", 256, None),
+        (1, "finished", 10, None),
+        (2, "crashed", 10, "out_of_memory"),
+        (None, "finished", 10, None),
+        (None, "crashed", 10, "out_of_memory"),
     }
 
 

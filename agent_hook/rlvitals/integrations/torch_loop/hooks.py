@@ -52,6 +52,10 @@ def on_summary_writer(module: ModuleType) -> None:
     patch(writer, "add_scalar" if hasattr(writer, "add_scalar") else "scalar", _add_scalar)
 
 
+def on_ray_train(module: ModuleType) -> None:
+    patch(module.ThreadRunner, "run", _run_job)
+
+
 def on_envs(_: ModuleType) -> None:
     if _loop:
         _loop.hook_envs()
@@ -134,6 +138,33 @@ def _run_process(bootstrap: Method, process: Any, /, *args: Any, **kwargs: Any) 
 
     process.run = run_and_tell
     return bootstrap(process, *args, **kwargs)
+
+
+def _run_job(run: Method, runner: Any, /, target: Method, *args: Any, **kwargs: Any) -> Any:
+    """Ray Train keeps its function's exception, and kills the worker once that has ended."""
+
+    @functools.wraps(target)
+    def run_and_tell() -> Any:
+        try:
+            result = target()
+        except BaseException as error:
+            _end_and_send(error)
+            patching.remove_our_frames(error)
+            raise
+        _end_and_send(None)
+        return result
+
+    return run(runner, run_and_tell, *args, **kwargs)
+
+
+@harmless
+def _end_and_send(error: BaseException | None) -> None:
+    if _loop:
+        from rlvitals.integrations import attaching
+        from rlvitals.transport import courier
+
+        _loop.end(error)
+        courier.flush_all(attaching.options().destination.server, courier.EXIT_SECONDS)
 
 
 def _prepare(make: Method, /, *args: Any, **kwargs: Any) -> Any:
