@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import shutil
 import signal
 import subprocess
@@ -13,25 +14,14 @@ from types import FrameType
 
 from rlvitals.guest import harmless
 from rlvitals_server.analysis.errors.tracebacks import ExceptionScanner, Raised
+from rlvitals_server.importers.bystanders import Witness, relay_after_us
 from rlvitals_server.importers.lines import LineSplitter
 
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 # After the command has ended, its own children may keep its output open for ever.
 DRAIN_SECONDS = 1.0
 # A worker's traceback comes no longer than this before the trainer's.
 CASCADE_SECONDS = 15.0
-
-
-def _keyboard_reaches_child() -> bool:
-    """A terminal signals its whole foreground group. A second Ctrl-C would abort a checkpoint."""
-    if sys.platform == "win32":
-        return True
-    for descriptor in range(3):
-        with contextlib.suppress(OSError):
-            if os.tcgetpgrp(descriptor) == os.getpgrp():
-                return True
-    return False
 
 
 def _shares_one_file() -> bool:
@@ -82,11 +72,11 @@ class Child:
         self._splitter, self._scanner = LineSplitter(), ExceptionScanner()
         self._lock, self._writing = threading.Lock(), False
         self._heard = time.monotonic()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._unforwarded: queue.SimpleQueue[tuple[int, float]] = queue.SimpleQueue()
         for name in _FORWARDED:
             number = getattr(signal, name, None)
             if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._forward)
+                signal.signal(number, self._note_signal)
         ours, theirs = _channel()
         try:
             # On a terminal and with `2>&1`, one channel for both keeps their order.
@@ -96,19 +86,23 @@ class Child:
             )
         finally:
             os.close(theirs)
-        for number in list(self.signals):  # they came while it was starting
-            self._process.send_signal(number)
+        threading.Thread(target=self._forward, args=(Witness(),), daemon=True).start()
+        self._relay = harmless(relay_after_us)(ours)
         self._copier = threading.Thread(target=self._copy, args=(ours,), daemon=True)
         self._copier.start()
         # With a timeout, `Popen.wait` would wake twenty times a second.
         self._waiter = threading.Thread(target=self._process.wait, daemon=True)
         self._waiter.start()
 
-    def _forward(self, number: int, _frame: FrameType | None) -> None:
-        received = signal.Signals(number)
-        self.signals[received] = time.monotonic()
-        if self._process and not (received.name in _FROM_KEYBOARD and _keyboard_reaches_child()):
-            self._process.send_signal(number)
+    def _note_signal(self, number: int, _frame: FrameType | None) -> None:
+        self.signals[signal.Signals(number)] = now = time.monotonic()
+        self._unforwarded.put((number, now))
+
+    def _forward(self, witness: Witness) -> None:
+        while True:
+            number, when = self._unforwarded.get()
+            if not witness.has_reached(self._process.pid, number, when):
+                self._process.send_signal(number)
 
     def _copy(self, channel: int) -> None:
         with contextlib.suppress(OSError):  # how a terminal says that it has closed
@@ -154,7 +148,6 @@ class Child:
 
     def wait(self, seconds: float) -> int | None:
         """Its exit code, which is negative for a signal, or None if it still runs."""
-        assert self._process is not None
         self._waiter.join(seconds)
         if (code := self._process.returncode) is None:
             return None
@@ -162,4 +155,7 @@ class Child:
         while self._writing:
             self._copier.join(0.05)
         self._listen(b"", final=True)
+        if self._relay and not self._copier.is_alive():
+            with self._relay:
+                self._relay.kill()
         return code

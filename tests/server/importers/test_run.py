@@ -102,6 +102,39 @@ while True: time.sleep(0.05)  # a signal just before a blocking read would never
 
 
 @posix
+def test_a_signal_to_the_whole_group_reaches_the_command_once(server, tmp_path):
+    script = """
+import signal, time
+signal.signal(signal.SIGINT, lambda *_: print("once"))
+signal.signal(signal.SIGUSR1, lambda *_: print("and no more"))
+print("ready")
+while True: time.sleep(0.05)
+"""
+    wrapper = run(server, tmp_path, script, start_new_session=True)
+    assert wrapper.stdout.readline() == "ready\n"
+    for send in (os.killpg, os.killpg, os.kill):
+        send(wrapper.pid, signal.SIGINT)
+        assert wrapper.stdout.readline() == "once\n"
+        wrapper.send_signal(signal.SIGUSR1)
+        assert wrapper.stdout.readline() == "and no more\n"
+    wrapper.terminate()
+    assert wrapper.communicate()[0] == ""
+
+
+@pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=posix)])
+def test_what_outlives_the_launcher_can_still_write(server, tmp_path, is_killed):
+    job = "import sys; input('ready\\n'); print('late', file=sys.stderr); print(1)"
+    script = f"import subprocess, sys; job = subprocess.Popen([sys.executable, '-c', {job!r}])"
+    wrapper = run(server, tmp_path, f"{script}; {is_killed} and job.wait()")
+    assert wrapper.stdout.readline() == "ready\n"
+    if is_killed:
+        wrapper.kill()
+    wrapper.wait()
+    output, errors = wrapper.communicate("\n")
+    assert output == "1\n" and errors.endswith("late\n")
+
+
+@posix
 def test_a_terminal_stays_a_terminal_and_no_server_is_needed(tmp_path, home):
     ours, theirs = os.openpty()
     nobody = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}")
