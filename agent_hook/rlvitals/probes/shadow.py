@@ -23,32 +23,9 @@ class Shadow:
     """Each of `methods` is called with the method that it replaces, and then its arguments."""
 
     def __init__(self, target: object, **methods: Method | Direct) -> None:
-        base: Any = type(target)
-        original = target.__class__
         self._target: object = target
         self._names = list(methods)
-
-        def reduce(instance: object, protocol: int) -> Any:
-            make, arguments, *rest = base.__reduce_ex__(instance, protocol)
-            arguments = tuple(original if a is type(instance) else a for a in arguments)
-            return (make, arguments, *rest)
-
-        def new(_: type, /, *args: Any, **kwargs: Any) -> Any:
-            # `model.load(...)` is a class method, and must make an ordinary model. Without
-            # arguments, the caller is one that copies, and will fill the object in itself.
-            return original(*args, **kwargs) if args or kwargs else object.__new__(original)
-
-        members = {
-            **{name: _overriding(getattr(base, name), ours) for name, ours in methods.items()},
-            "__module__": base.__module__,
-            "__qualname__": base.__qualname__,
-            "__doc__": base.__doc__,
-            "__class__": property(lambda _: original, _set_class),
-            "__reduce_ex__": reduce,
-            "__new__": new,
-            "_rlvitals_removed": False,
-        }
-        self._class = type(base)(base.__name__, (base,), members)
+        self._class = _subclass(target, methods)
         _set_class(target, self._class)
 
     def remove(self) -> None:
@@ -59,6 +36,56 @@ class Shadow:
         target, self._target = self._target, None
         while vars(type(target)).get("_rlvitals_removed"):
             _set_class(target, type(target).__base__)
+
+
+class Visit:
+    """A shadow that is there only during calls of the trainer's own.
+
+    It is for a network's layers, which scripts pick out by `type(layer) is nn.Linear`.
+    """
+
+    def __init__(self, target: object, **methods: Method | Direct) -> None:
+        self._target, self._methods = target, methods
+        self._base: type | None = None
+        self._class = type(target)
+
+    def begin(self) -> None:
+        if (base := type(self._target)) is not self._base:
+            if self._base and base is self._class:  # a call that raised has left it there
+                return
+            self._base, self._class = base, _subclass(self._target, self._methods)
+        _set_class(self._target, self._class)
+
+    def end(self) -> None:
+        if self._base and type(self._target) is self._class:
+            _set_class(self._target, self._base)
+
+
+def _subclass(target: object, methods: dict[str, Method | Direct]) -> Any:
+    base: Any = type(target)
+    original = target.__class__
+
+    def reduce(instance: object, protocol: int) -> Any:
+        make, arguments, *rest = base.__reduce_ex__(instance, protocol)
+        arguments = tuple(original if a is type(instance) else a for a in arguments)
+        return (make, arguments, *rest)
+
+    def new(_: type, /, *args: Any, **kwargs: Any) -> Any:
+        # `model.load(...)` is a class method, and must make an ordinary model. Without
+        # arguments, the caller is one that copies, and will fill the object in itself.
+        return original(*args, **kwargs) if args or kwargs else object.__new__(original)
+
+    members = {
+        **{name: _overriding(getattr(base, name), ours) for name, ours in methods.items()},
+        "__module__": base.__module__,
+        "__qualname__": base.__qualname__,
+        "__doc__": base.__doc__,
+        "__class__": property(lambda _: original, _set_class),
+        "__reduce_ex__": reduce,
+        "__new__": new,
+        "_rlvitals_removed": False,
+    }
+    return type(base)(base.__name__, (base,), members)
 
 
 def _indirect(old: Method, new: Method) -> Method:

@@ -19,7 +19,7 @@ from rlvitals.probes.hub import HELD_BYTES, Hub
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe, SaturationProbe
 from rlvitals.probes.mismatch import FirstRatioProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe, LogRatioProbe, ValueProbe
-from rlvitals.probes.shadow import Direct, Method, Shadow
+from rlvitals.probes.shadow import Direct, Method, Shadow, Visit
 
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
@@ -42,6 +42,7 @@ class NetworkTaps:
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._saturation: SaturationProbe | None = None
         self._placer = Placer(model)
+        self._head: Visit | None = None
         self._eager_shadows: list[Shadow] = []
         self._samples_in_updates = True
         hub.probes += [self._features, self.hidden, self.gradients]
@@ -77,6 +78,26 @@ class NetworkTaps:
     def _tap(self, target: object, measured: str, **methods: Method | Direct) -> None:
         if not self._placer.place(target, **methods):
             self._cannot_measure(f"{measured} within compiled code")
+
+    def _tap_head(self, layer: nn.Module, forward: Method | Direct) -> None:
+        if self._placer.can_visit(layer):
+            self._head = Visit(layer, forward=forward)
+        else:
+            self._tap(layer, "hidden layers", forward=forward)
+
+    def _with_head(self, is_wanted: bool, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+        if not (is_wanted and self._head):
+            return call(*args, **kwargs)
+        self._head.begin()
+        try:
+            return call(*args, **kwargs)
+        finally:
+            self._head.end()
+
+    @property
+    def _wants_layers(self) -> bool:
+        is_short = self.hidden.wanted > 0 or (self._saturation and self._saturation.wanted > 0)
+        return self._samples_layers and bool(is_short)
 
     def _cannot_measure(self, what: str) -> None:
         if what not in self.unmeasured:
@@ -158,7 +179,7 @@ class OnPolicyTaps(NetworkTaps):
         self._tap(policy, "outputs", forward=Direct(self._acting), evaluate_actions=self._evaluate)
         self._placer.place(model.rollout_buffer, get=self._minibatches)
         if isinstance(head := getattr(policy, "action_net", None), nn.Module):
-            self._tap(head, "hidden layers", forward=Direct(self._heading))
+            self._tap_head(head, Direct(self._heading))
         if hasattr(model, "sub_sampling_factor"):  # TRPO, which never calls `evaluate_actions`
             self._tap(policy, "outputs", get_distribution=self._distribute)
         self._watch_layers()
@@ -169,6 +190,8 @@ class OnPolicyTaps(NetworkTaps):
                 return forward(*args, **kwargs)
             self.acting, self._listening, result = False, True, None
             self._samples_layers = not self._is_compiled
+            if head := self._samples_layers and self._head:
+                head.begin()
             try:
                 result = forward(*args, **kwargs)
                 return result
@@ -177,6 +200,8 @@ class OnPolicyTaps(NetworkTaps):
                     self._act_eagerly(args[1:], kwargs)
                 raise
             finally:  # NaN logits raise, and are the ones that matter most
+                if head:
+                    head.end()
                 self._listening = self._samples_layers = False
                 self._record_action(result, kwargs.get("action_masks"))
 
@@ -188,7 +213,7 @@ class OnPolicyTaps(NetworkTaps):
         policy, shadows = eager(self._model.policy), self._placer.begin_eager()
         gpus = [policy.device] if policy.device.type == "cuda" else []
         with suppress(Exception), torch.random.fork_rng(gpus):
-            policy.__class__.forward(policy, *args, **kwargs)
+            self._with_head(True, policy.__class__.forward, policy, *args, **kwargs)
         for shadow in shadows:
             shadow.remove()
 
@@ -242,7 +267,8 @@ class OnPolicyTaps(NetworkTaps):
             yield batch
 
     def _evaluate(self, evaluate: Method, /, *args: Any, **kwargs: Any) -> Any:
-        result = evaluate(*args, **kwargs)
+        is_wanted = self.training and (self._first_ratio.wanted or self._wants_layers)
+        result = self._with_head(is_wanted, evaluate, *args, **kwargs)
         if self.training and args:
             self._record_ratio(args[0], result)
         return result
@@ -259,8 +285,9 @@ class OnPolicyTaps(NetworkTaps):
             self._ratios.add(self._model.num_timesteps, new, batch.old_log_prob, unpadded)
 
     def _distribute(self, get_distribution: Method, /, *args: Any, **kwargs: Any) -> Any:
-        distribution = get_distribution(*args, **kwargs)
-        if self.training and self._first_ratio.wanted:
+        is_wanted = self.training and self._first_ratio.wanted
+        distribution = self._with_head(is_wanted, get_distribution, *args, **kwargs)
+        if is_wanted:
             self._record_first_ratio(distribution)
         return distribution
 
@@ -293,9 +320,11 @@ class OffPolicyTaps(NetworkTaps):
         self._tap(critic, "values", forward=self._criticise)
         if hasattr(actor, "action_log_prob"):
             self._tap(actor, "σ", action_log_prob=self._act)
+        elif actor is not None:
+            self._tap(actor, "hidden layers", forward=self._act_plainly)
         head = getattr(actor, "mu", critic)
         if layers := [module for module in head.modules() if isinstance(module, nn.Linear)]:
-            self._tap(layers[-1], "hidden layers", forward=self._last_layer)
+            self._tap_head(layers[-1], self._last_layer)
         self._watch_layers()
         return None
 
@@ -306,7 +335,7 @@ class OffPolicyTaps(NetworkTaps):
         return batch
 
     def _criticise(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
-        values = forward(*args, **kwargs)
+        values = self._with_head(self._wants_layers, forward, *args, **kwargs)
         if self._wants_values and self.training:
             self._wants_values = False
             self._record_values(values)
@@ -318,11 +347,14 @@ class OffPolicyTaps(NetworkTaps):
         self._values.add(self._model.num_timesteps, *map(Tensor.detach, each))
 
     def _act(self, action_log_prob: Method, /, *args: Any, **kwargs: Any) -> Any:
-        result = action_log_prob(*args, **kwargs)
+        result = self._with_head(self._wants_layers, action_log_prob, *args, **kwargs)
         if self._wants_gaussian and self.training:
             self._wants_gaussian = False
             self._record_gaussian()
         return result
+
+    def _act_plainly(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        return self._with_head(self._wants_layers, forward, *args, **kwargs)
 
     @harmless
     def _record_gaussian(self) -> None:

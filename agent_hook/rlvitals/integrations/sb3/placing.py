@@ -29,6 +29,10 @@ class Placer:
     def is_compiled(self, module: object) -> bool:
         return isinstance(module, nn.Module) and module in self._acting | self._learning
 
+    def can_visit(self, layer: nn.Module) -> bool:
+        """In an update. If not, `place` finds another way, or says that there is none."""
+        return not (compiled.entries(layer) or layer in self._learning)
+
     def place(self, target: Any, **methods: Method | Direct) -> bool:
         """False if one of `methods` is out of reach. In compiled code, they see only updates."""
         for owner in (target, compiled.eager(target)):

@@ -166,6 +166,20 @@ def test_a_parametrised_policy_can_be_copied_in_mid_training():
     assert type(copies[0].action_net) is type(model.policy.action_net)
 
 
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC", "TD3", "DQN"])
+def test_a_script_finds_every_layer_by_its_exact_type(algorithm):
+    model, counts = tiny(algorithm, noise_envs(DISCRETE if algorithm == "DQN" else BOX)), set()
+
+    def count(*_):
+        counts.add(sum(type(layer) is torch.nn.Linear for layer in model.policy.modules()))
+        return True
+
+    count()
+    next(iter(model.policy.parameters())).register_hook(lambda _: count() and None)
+    model.learn(64, callback=[VitalsCallback(url=NO_SERVER), ConvertCallback(count)])
+    assert len(counts) == 1
+
+
 def test_an_infinite_mask_in_the_network_is_no_fault():
     model = tiny("PPO", noise_envs())
     model.policy.register_buffer("causal_mask", torch.full((2, 2), -torch.inf).triu(1))
