@@ -5,7 +5,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,6 +49,16 @@ def report_fault(place: str, error: Exception) -> None:
     if place not in faults:
         faults[place] = error
         say(f"a fault of our own in {place}: {error!r}. Training is not affected.")
+
+
+def install(owner: Any, name: str, ours: Callable[..., Any]) -> None:
+    """In place of a module's or a class's function. It is pickled as a reference to that place."""
+    functools.update_wrapper(ours, getattr(owner, name))
+    if isinstance(owner, type):
+        ours.__module__, ours.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    else:
+        ours.__module__, ours.__qualname__ = owner.__name__, name
+    setattr(owner, name, ours)
 
 
 def harmless(function: Callable[P, R]) -> Callable[P, R | None]:

@@ -14,14 +14,13 @@ from rlvitals.guest import harmless, report_fault
 from rlvitals.integrations.patching import patch, replace, this_thread
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.distributions import Draw
-from rlvitals.probes.graph import Node
+from rlvitals.probes.graph import mark_log_prob
 from rlvitals.protocol import events
 
 Method = Callable[..., Any]
 
 # No policy's output for one step is larger, and holding a language model's would cost memory.
 MOST_VALUES = 2**22
-MOST_LOG_PROBS = 64
 # Under `vmap` a tensor has no values of its own.
 _is_mapped = torch._C._functorch.is_functorch_wrapped_tensor
 
@@ -36,8 +35,8 @@ class Listener(Protocol):
 
     def on_broadcast(self, shapes: events.Broadcast) -> object: ...
 
-    def before_backward(self, loss: Tensor, log_probs: list[Node]) -> object:
-        """`log_probs` are the graph's nodes for given actions, and not for those just drawn."""
+    def before_backward(self, loss: Tensor, has_log_probs: bool) -> object:
+        """With whether any were worked out for given actions, and not for those just drawn."""
 
     def after_backward(self) -> object: ...
 
@@ -64,15 +63,14 @@ class _RawLogits:
 
 _listener: Listener | None = None
 _raw_logits = _RawLogits()
-_log_probs: list[Node] = []
+_has_log_probs = False  # since the last backward pass
 
 
 def listen(listener: Listener | None) -> None:
     """There is one listener at a time."""
-    global _listener
+    global _listener, _has_log_probs
     _install()
-    _listener = listener
-    _log_probs.clear()
+    _listener, _has_log_probs = listener, False
 
 
 def stop_listening(listener: Listener) -> None:
@@ -144,8 +142,10 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
         draw = Draw(kind, output if output.ndim else output[None], std, sample)
         if sample is None:
             _listener.on_refusal(draw)
-        else:
-            _listener.draws.append(draw)
+            return
+        (draws := _listener.draws).append(draw)
+        while len(draws) > 1 and len(draws) * output.numel() > MOST_VALUES:
+            draws.popleft()
 
 
 def _scoring(score: Method) -> Method:
@@ -160,22 +160,23 @@ def _scoring(score: Method) -> Method:
 
 @harmless
 def _note_log_prob(distribution: Any, actions: Any, result: Tensor) -> None:
+    global _has_log_probs
     if not isinstance(actions, Tensor) or actions.requires_grad:
         return
-    if len(_log_probs) >= MOST_LOG_PROBS:
-        _log_probs.clear()
-    _log_probs.append(result.grad_fn)
+    _has_log_probs = True
+    mark_log_prob(result.grad_fn)
     size, shape = actions.numel(), distribution.batch_shape
     if result.numel() > size == shape.numel() and actions.ndim != len(shape) and _listener:
         _listener.on_broadcast(events.Broadcast([*actions.shape], [*shape], [*result.shape]))
 
 
 def _backward(backward: Method, /, *args: Any, **kwargs: Any) -> Any:
+    global _has_log_probs
     if (listener := _listener) is None or is_traced():
         return backward(*args, **kwargs)
     if args and isinstance(args[0], Tensor):
-        listener.before_backward(args[0], _log_probs)
-    _log_probs.clear()
+        listener.before_backward(args[0], _has_log_probs)
+    _has_log_probs = False
     result = backward(*args, **kwargs)
     listener.after_backward()
     return result

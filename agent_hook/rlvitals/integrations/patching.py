@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+from rlvitals.guest import install
+
 Method = Callable[..., Any]
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep  # noqa: PTH120
@@ -41,15 +43,10 @@ def leave_to_plain_loop(package: str, release: str) -> None:
     )
 
 
-def in_place_of(original: Method, ours: Method) -> Method:
-    _hide_our_frames()
-    return functools.update_wrapper(ours, original)
-
-
 def replace(owner: object, name: str, make: Callable[[Method], Method]) -> None:
     """`make` gets their function and returns ours. It saves what is hot a call of `patch`'s."""
-    original = getattr(owner, name)
-    setattr(owner, name, in_place_of(original, make(original)))
+    hide_our_frames()
+    install(owner, name, make(getattr(owner, name)))
 
 
 def patch(owner: object, name: str, ours: Method) -> None:
@@ -58,7 +55,7 @@ def patch(owner: object, name: str, ours: Method) -> None:
 
 
 @functools.cache
-def _hide_our_frames() -> None:
+def hide_our_frames() -> None:
     earlier, earlier_in_threads = sys.excepthook, threading.excepthook
 
     def print_theirs(kind: type[BaseException], error: BaseException, _: object) -> None:

@@ -1,6 +1,5 @@
 """One attempt of a framework's trainer, whose integration says when it acts and when it learns."""
 
-import math
 import re
 import threading
 import time
@@ -18,7 +17,7 @@ from rlvitals.probes import weights
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.movement import MovementProbe
-from rlvitals.probes.pace import PaceProbe
+from rlvitals.probes.pace import PaceProbe, SpeedProbe
 from rlvitals.protocol import events, signals
 from rlvitals.recording import crashes
 from rlvitals.recording.attempt import Attempt
@@ -26,7 +25,7 @@ from rlvitals.recording.buffer import Buffer
 
 EPISODE_WINDOW, FEWEST_STEPS_BETWEEN_MEANS = 100, 100
 # A killed trainer cannot send its last state, so it is sent as it goes.
-STATE_SECONDS, SPEED_SECONDS = 2.0, 1.0
+STATE_SECONDS = 2.0
 SETTINGS = "the settings"
 STATE, NETWORKS = "the state that a restart is compared with", "gradients and weights"
 EPISODES, INPUTS, OUTPUTS = "episodes", "observations and rewards", "the policy's outputs"
@@ -68,10 +67,10 @@ class Watch:
         self._window: deque[tuple[float, int]] = deque(maxlen=EPISODE_WINDOW)
         self._mean_due = 0
         self._has_updated, self._noted = False, ""
-        self._state_due, self._speed_mark = 0.0, (counter(), time.monotonic())
+        self._state_due = 0.0
         self._updating: int | None = None  # the thread that is in an update
         self._update_began = 0.0
-        hub.probes += [self._gradients, self._movement, self.pace, self]
+        hub.probes += [self._gradients, self._movement, self.pace, self, SpeedProbe(hub)]
         attempt.buffer.add_row(counter(), {})  # starts the clock
         attempt.on_tick.append(hub.drain_if_overdue)
         attempt.on_end.append(self._before_end)
@@ -100,12 +99,10 @@ class Watch:
             self.taps.give_up(NETWORKS, "no optimiser was found")
 
     def snapshot(self) -> events.Snapshot:
-        state = events.Snapshot(step=self.hub.counter())
+        state = events.Snapshot()
         if self._policy is not None:
-            state.optimizer = weights.gradient_steps(self.optimizers.values())
-            state.weights = weights.digested(self._policy.parameters(), state.optimizer.steps)
-        for optimizer in list(self.optimizers.values())[:1]:
-            state.learning_rate = float(optimizer.param_groups[0].get("lr", math.nan))
+            state = weights.snapshot(self._policy.parameters(), [*self.optimizers.values()])
+        state.step = self.hub.counter()
         self.taps.guard(STATE, self._state)(state)
         return state
 
@@ -178,11 +175,6 @@ class Watch:
             out.add_columns(steps, columns)
             self._add_means(out, episodes)
         out.items.extend(take_all(self._rows.items))
-        step, now = self.hub.counter(), time.monotonic()
-        taken, seconds = step - self._speed_mark[0], now - self._speed_mark[1]
-        if taken > 0 and seconds >= SPEED_SECONDS:
-            self._speed_mark = (step, now)
-            out.add_columns([step], {signals.STEPS_PER_SECOND: [taken / seconds]})
         # By the first update each tap has been tried, so that one line says it all.
         if self._has_updated and (text := self.taps.shortfall()) and text != self._noted:
             self._noted = text

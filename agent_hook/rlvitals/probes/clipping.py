@@ -1,10 +1,9 @@
-"""See gradients before `clip_grad_norm_` scales them.
+"""See gradients before `clip_grad_norm_` or `clip_grad_value_` changes them.
 
-An optimiser only sees clipped gradients, and clipping spreads one NaN to every layer. The function
-is global, so there is one patch, in place only while something listens.
+An optimiser only sees clipped gradients, and clipping spreads one NaN to every layer. The functions
+are global, so each has one patch, in place only while something listens.
 """
 
-import functools
 import inspect
 import threading
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlvitals.guest import install
 from rlvitals.probes.compiled import is_traced
 
 # Called with the parameters, and with their gradients' norm if PyTorch has worked it out.
@@ -24,18 +24,18 @@ _lock = threading.Lock()
 _call = threading.local()
 # Since PyTorch 2.6, clipping takes the norm and then hands it to this, which makes ours free.
 _SCALING = (torch.nn.utils.clip_grad, "_clip_grads_with_norm_")
-_CLIPPING = (torch.nn.utils, "clip_grad_norm_")
+_CLIPPINGS = [(torch.nn.utils, name) for name in ("clip_grad_norm_", "clip_grad_value_")]
 
 
 def listen(listener: Listener) -> None:
     global _listeners
     with _lock:
         _listeners += (listener,)
-        for place, patched in ((_CLIPPING, _patched_clipping), (_SCALING, _patched_scaling)):
+        for place in (*_CLIPPINGS, _SCALING):
             if place not in _patches and hasattr(*place):
-                original = getattr(*place)
-                _patches[place] = functools.wraps(original)(patched(original))
-                setattr(*place, _patches[place])
+                patched = _patched_scaling if place is _SCALING else _patched_clipping
+                _patches[place] = patched(getattr(*place))
+                install(*place, _patches[place])
 
 
 def stop_listening(listener: Listener) -> None:

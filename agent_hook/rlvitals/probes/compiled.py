@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rlvitals.probes.hub import Hub
 from rlvitals.probes.shadow import Direct, Method
 
 _is_compiling: Callable[[], bool] = getattr(
@@ -21,7 +22,7 @@ _is_compiling: Callable[[], bool] = getattr(
 def is_traced() -> bool:
     """In an export or a compilation tensors are stand-ins, and a probe's work would be recorded."""
     # Every module's call asks this, and so it is in the CPU's cache, as `_is_tracing` is not.
-    return _is_compiling() or torch._C._get_tracing_state() is not None
+    return _is_compiling() or Hub.is_capturing or torch._C._get_tracing_state() is not None
 
 
 def has_compiled() -> bool:

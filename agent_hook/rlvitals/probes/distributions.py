@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from rlvitals.probes.graph import Node, RatioFinder
+from rlvitals.probes.graph import RatioFinder
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.mismatch import FirstRatioProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe, Reduced, TensorProbe
@@ -94,12 +94,12 @@ class DistributionProbes:
         """Now and then, from the start of an update until the policy has been stepped."""
         return self._first_ratio.wanted
 
-    def before_backward(self, loss: Tensor, log_probs: Sequence[Node]) -> None:
-        """`log_probs` are the nodes of those that were worked out with a gradient."""
+    def before_backward(self, loss: Tensor, has_log_probs: bool) -> None:
+        """With whether any were worked out with a gradient, and marked."""
         first = self._first_ratio
         # A critic may learn first, but one that shares layers with the policy changes it.
         is_first = first.wanted and all(each._version == old for each, old in self._acted_with)
-        ratio = self._finder.find(loss.grad_fn, log_probs, first.wanted)
+        ratio = self._finder.find(loss.grad_fn, has_log_probs, first.wanted)
         first.wanted = is_first and ratio is None and bool(self._acted_with)
         if ratio is None:
             return

@@ -17,7 +17,7 @@ from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_arrays, measure_now
 from rlvitals.protocol import events, signals
-from rlvitals.recording.buffer import Buffer
+from rlvitals.recording.buffer import Buffer, frozen
 
 # On the CPU, an optimiser's weights are measured after each of so many first steps, and then at
 # each drain. A non-finite weight spoils the next gradient, at which they are measured at once.
@@ -32,7 +32,7 @@ class _GradientStep:
     watched: "_Watched"
     gradients: Reading
     owners: list[Tensor]  # the parameters that had a gradient
-    learning_rate: Any
+    learning_rate: Any  # None for an optimiser that chooses its own
     # Mixed precision sets these on a fused optimiser, which unscales and skips by itself.
     skipped: Any = None
     scale: Any = None
@@ -45,6 +45,8 @@ class _Watched:
         self.may_scale = getattr(optimizer, "_step_supports_amp_scaling", False)
         self.gradients: Reading | None = None
         self.clipped_from: Tensor | None = None
+        # A `step` that calls its parent class's may run the hooks twice. None until either has run.
+        self.is_stepping: bool | None = None
         self.weights = Measure(0.0)
         self.closely_watched = CLOSELY_WATCHED_STEPS
         self.unmeasured: _GradientStep | None = None  # the latest, if it has no weights
@@ -76,7 +78,7 @@ def has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 class GradientProbe:
-    """`vitals/grad_norm` is of the first optimiser. With more, each has its own series too.
+    """`vitals/grad_norm` is of the first optimiser in use. With more, each has its own series too.
 
     Where they `are_peers`, as those of several policies are, it has the norms of them all.
     """
@@ -89,6 +91,7 @@ class GradientProbe:
         self.has_seen_a_step = False
         self._hub = hub
         self._watched: dict[Optimizer, _Watched] = {}
+        self._first: _Watched | None = None
         self._names: dict[int, str] = {}
         self._handles: list[Any] = []
         self._pending: deque[_GradientStep] = deque()
@@ -143,7 +146,8 @@ class GradientProbe:
             return
         try:
             watched = self._watched[optimizer]
-            if watched.clipped_from is None:
+            was_stepping, watched.is_stepping = watched.is_stepping, True
+            if watched.clipped_from is None and not was_stepping:
                 # A closure, as Lightning's, has yet to replace the last step's gradients.
                 is_stale = has_closure(args, kwargs)
                 watched.gradients = None if is_stale else self._measure_gradients(watched)
@@ -168,7 +172,9 @@ class GradientProbe:
             return
         try:
             watched = self._watched[optimizer]
-            watched.clipped_from = None
+            if watched.is_stepping is False:
+                return
+            watched.clipped_from, watched.is_stepping = None, False
             if (gradients := watched.gradients) is None:
                 gradients = self._measure_gradients(watched)
             if gradients is not None:
@@ -179,9 +185,9 @@ class GradientProbe:
 
     def _add_step(self, watched: _Watched, gradients: Reading) -> None:
         groups = watched.optimizer.param_groups
-        rate = groups[0].get("lr", math.nan)
-        if len(groups) > 1:
-            rate = min(group.get("lr", math.nan) for group in groups)
+        rate = groups[0].get("lr")
+        if len(groups) > 1 or type(rate) is not float:  # a schedule changes a tensor in place
+            rate = frozen(min((r for g in groups if (r := g.get("lr")) is not None), default=None))
         row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
         if watched.may_scale:
             row.skipped, row.scale = map(vars(watched.optimizer).get, ("found_inf", "grad_scale"))
@@ -253,10 +259,12 @@ class GradientProbe:
         if self._are_peers:
             out.add_columns(steps, {signals.GRAD_NORM: norms})
         for watched in everyone:
-            own = np.array([row.watched is watched for row in rows])
-            names = [signals.GRAD_NORM] if watched is everyone[0] and not self._are_peers else []
+            if not (own := np.array([row.watched is watched for row in rows])).any():
+                continue
+            self._first = self._first or watched
+            names = [signals.GRAD_NORM] if watched is self._first and not self._are_peers else []
             names += [f"{signals.GRAD_NORM}/{watched.name}"] if everyone[1:] else []
-            if names and own.any():
+            if names:
                 out.add_columns(steps[own], dict.fromkeys(names, norms[own]))
         out.add_columns(
             steps,
@@ -268,9 +276,10 @@ class GradientProbe:
         if weight_norms:
             measured, sizes = zip(*weight_norms, strict=True)
             out.add_columns(measured, {signals.WEIGHT_NORM: sizes})
-        updates, starts = np.unique(steps, return_index=True)
-        rates = np.minimum.reduceat([float(row.learning_rate) for row in rows], starts)
-        out.add_columns(updates, {signals.LEARNING_RATE: rates})
+        if rated := [row for row in rows if row.learning_rate is not None]:
+            updates, starts = np.unique([row.step for row in rated], return_index=True)
+            rates = np.minimum.reduceat([float(row.learning_rate) for row in rated], starts)
+            out.add_columns(updates, {signals.LEARNING_RATE: rates})
 
     def _describe(
         self, out: Buffer, step: int, what: events.Spoilt, watched: _Watched, parameter: Tensor

@@ -1,6 +1,6 @@
 """What the autograd graph of a loss shows: its probability ratios, and the policy's logits."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,15 +17,28 @@ WIDEST_CLIP = 0.5
 _EXP, _CLIP = "ExpBackward0", "ClampBackward1"
 _LOG_SOFTMAX, _SOFTMAX = "LogSoftmaxBackward0", "SoftmaxBackward0"
 _KEEP_A_DIFFERENCE = ("Sum", "View", "Squeeze", "Unsqueeze", "Clamp", "ToCopy")
+_MARK = "rlvitals_log_prob"
 
 
-def _walk(root: Node, most: int, ends: Collection[Node] = ()) -> Iterator[tuple[Node, list[int]]]:
+def mark_log_prob(node: Node) -> None:
+    """To hold the node instead would keep all the activations below it alive."""
+    node.metadata[_MARK] = True
+
+
+def _is_log_prob(node: Node) -> bool:
+    return _MARK in node.metadata
+
+
+def _walk(
+    root: Node, most: int, ends_at_log_probs: bool = False
+) -> Iterator[tuple[Node, list[int]]]:
     """Nearest first, each with the way to it."""
     paths: dict[Node, list[int]] = {root: []}
     waiting = [root] if root else []
     for node in islice(waiting, most):
         yield node, paths[node]
-        branches = () if node in ends else node.next_functions[:MOST_BRANCHES]
+        is_end = ends_at_log_probs and _is_log_prob(node)
+        branches = () if is_end else node.next_functions[:MOST_BRANCHES]
         for index, (below, _) in enumerate(branches):
             if below is not None and below not in paths:
                 paths[below] = [*paths[node], index]
@@ -38,18 +51,18 @@ class RatioFinder:
     def __init__(self) -> None:
         self.path: list[int] = []
 
-    def find(self, root: Node, log_probs: Sequence[Node], afresh: bool) -> Tensor | None:
-        """With no `log_probs` to go by, a new way is sought only `afresh`."""
+    def find(self, root: Node, has_log_probs: bool, afresh: bool) -> Tensor | None:
+        """With no marked nodes to go by, a new way is sought only `afresh`."""
         node = root
         for index in self.path:
             below = node.next_functions if node else ()
             node = below[index][0] if index < len(below) else None
-        if self.path and log_probs and not afresh and type(node).__name__ == _EXP:
+        if self.path and has_log_probs and not afresh and type(node).__name__ == _EXP:
             return _saved(node, "result")
         if self.path and node and _clips_a_ratio(node):
             return _saved(node, "self")
-        for node, path in _walk(root, SEARCHED_NODES, log_probs) if log_probs or afresh else ():
-            if (is_clip := _clips_a_ratio(node)) or _is_ratio(node, log_probs):
+        for node, path in _walk(root, SEARCHED_NODES, True) if has_log_probs or afresh else ():
+            if (is_clip := _clips_a_ratio(node)) or _is_ratio(node):
                 self.path = path
                 return _saved(node, "self" if is_clip else "result")
         return None
@@ -70,28 +83,28 @@ def _clips_a_ratio(node: Node) -> bool:
     low, high, clipped = node._saved_min or 0, node._saved_max or 0, node.next_functions[0][0]
     if not 1 - WIDEST_CLIP <= low < 1 < high <= 1 + WIDEST_CLIP:
         return False
-    return clipped.name() == "DivBackward0" or _difference_in(clipped, ()) is not None
+    return clipped.name() == "DivBackward0" or _difference_in(clipped) is not None
 
 
-def _difference_in(node: Node, log_probs: Sequence[Node]) -> Node | None:
+def _difference_in(node: Node) -> Node | None:
     """Of exp(a - b)."""
     if node.name() != _EXP:
         return None
-    while (node := node.next_functions[0][0]) is not None and node not in log_probs:
+    while (node := node.next_functions[0][0]) is not None and not _is_log_prob(node):
         if not node.name().startswith(_KEEP_A_DIFFERENCE):
             return node if node.name() == "SubBackward0" else None
     return None
 
 
-def _is_ratio(node: Node, log_probs: Sequence[Node]) -> bool:
-    if (difference := _difference_in(node, log_probs)) is None:
+def _is_ratio(node: Node) -> bool:
+    if (difference := _difference_in(node)) is None:
         return False
     (new, _), (old, _) = difference.next_functions
     for _ in range(HOPS_TO_LOG_PROB):
-        if old is not None or new is None or new in log_probs:
+        if old is not None or new is None or _is_log_prob(new):
             break
         new = new.next_functions[0][0] if new.next_functions else None
-    return old is None and new is not None and new in log_probs
+    return old is None and new is not None and _is_log_prob(new)
 
 
 def log_probabilities(root: Node, heads: Sequence[Tensor]) -> Tensor | None:

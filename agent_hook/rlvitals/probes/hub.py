@@ -56,6 +56,10 @@ class Probe(Protocol):
 
 
 class Hub:
+    # While a CUDA graph is captured, a probe's work would become part of it. And to wait for the
+    # device, from any thread, would spoil it.
+    is_capturing = False
+
     def __init__(self, buffer: Buffer, counter: Callable[[], int]) -> None:
         self.counter = counter
         self.probes: list[Probe] = []
@@ -98,6 +102,8 @@ class Hub:
     def drain(self) -> None:
         # Users set np.seterr(all="raise") to hunt NaNs, and must not catch ours.
         with self.lock, np.errstate(all="ignore"):
+            if Hub.is_capturing:
+                return
             self._drains += 1
             self._wait()
             stage = Buffer()

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,21 @@ from rlvitals.protocol import events
 
 # Of each tensor. Any update changes nearly all of its values.
 DIGESTED_VALUES = 4096
+
+
+def snapshot(
+    parameters: Iterable[Tensor],
+    optimizers: Sequence[torch.optim.Optimizer],
+    updates: int | None = None,
+) -> events.Snapshot:
+    """By default its `updates` are the optimisers' steps."""
+    counted = gradient_steps(optimizers)
+    rate = optimizers[0].param_groups[0].get("lr") if optimizers else None
+    return events.Snapshot(
+        weights=digested(parameters, counted.steps if updates is None else updates),
+        optimizer=counted,
+        learning_rate=None if rate is None else float(rate),
+    )
 
 
 def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weights:

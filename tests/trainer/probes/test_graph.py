@@ -22,7 +22,7 @@ OLD = torch.tensor([0.5, 0.25])
 )
 def test_a_ratio_is_known_by_its_clip(loss_of, ratios):
     new = torch.full((2,), 0.5, requires_grad=True)
-    found = RatioFinder().find(loss_of(new).mean().grad_fn, [], afresh=True)
+    found = RatioFinder().find(loss_of(new).mean().grad_fn, False, afresh=True)
 
     assert (found is None) if ratios is None else found.tolist() == pytest.approx(ratios)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rlvitals.frames import variables_of
 from rlvitals.probes.layers import has_normalising_layer
 from rlvitals.probes.mismatch import layer_that_differs_in_training
 from rlvitals.protocol import events
@@ -56,7 +57,7 @@ def is_only_collecting() -> bool:
 def _variables() -> Iterator[tuple[str, Any]]:
     for frame in _frames():
         if not str(frame.f_globals.get("__name__")).startswith("rlvitals."):
-            yield from list(frame.f_locals.items())
+            yield from variables_of(frame).items()
 
 
 def whole_config(policy: Any) -> Mapping[str, Any]:

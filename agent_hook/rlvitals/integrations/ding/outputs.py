@@ -16,9 +16,9 @@ from rlvitals.integrations import distributions
 from rlvitals.integrations.ding import description
 from rlvitals.integrations.watch import OUTPUTS, RATIOS, VALUES, Watch
 from rlvitals.probes.distributions import DistributionProbes, Draw
-from rlvitals.probes.graph import Node
 from rlvitals.probes.layers import HiddenProbe, SaturationProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe, ValueProbe
+from rlvitals.probes.shadow import Method, Visit
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 
@@ -37,6 +37,8 @@ class Outputs:
         self._saturation: SaturationProbe | None = None
         self._ratios = _Ratios(watch) if facts.on_policy else None
         self._acting: int | None = None  # the thread that collects
+        self._head: Visit | None = None
+        self._add_hidden = watch.taps.guard(HIDDEN, self.hidden.add)
         self._wants_q = self._has_sought_head = False
         self._add_values = watch.taps.guard(VALUES, self._values_in)
         self._rescale_values = watch.taps.guard(VALUES, self._follow_normaliser)
@@ -48,9 +50,13 @@ class Outputs:
 
     def begin_acting(self) -> None:
         self._acting = threading.get_ident()
+        if self._head and self.hidden.wanted > 0:
+            self._head.begin()
 
     def end_acting(self) -> None:
         self._acting = None
+        if self._head:
+            self._head.end()
 
     def begin_update(self, fresh_steps: int) -> None:
         self._wants_q = True
@@ -143,11 +149,12 @@ class Outputs:
         layers = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)]
         heads = [layer for layer in layers[1:] if layer.out_features == width]
         if heads:
-            self._watch.taps.tap(heads[-1], "forward", HIDDEN, before=self._see_hidden)
+            self._head = Visit(heads[-1], forward=self._see_hidden)
 
-    def _see_hidden(self, given: Tensor) -> None:
+    def _see_hidden(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
         if self.hidden.wanted > 0 and self._acting == threading.get_ident():
-            self.hidden.add(given)
+            self._add_hidden(*args[:1])
+        return forward(*args, **kwargs)
 
 
 def _plain(output: Any) -> Any:
@@ -174,8 +181,8 @@ class _Ratios:
     def on_broadcast(self, shapes: events.Broadcast) -> None:
         self.probes.note_broadcast(shapes)
 
-    def before_backward(self, loss: Tensor, log_probs: list[Node]) -> None:
-        self._see_loss(loss, log_probs)
+    def before_backward(self, loss: Tensor, has_log_probs: bool) -> None:
+        self._see_loss(loss, has_log_probs)
 
     def after_backward(self) -> None:
         pass

@@ -145,4 +145,5 @@ class Training:
         self._envs.flush()
         self._end_cycle()
         if self._outputs:
+            self._outputs.end_acting()
             self._outputs.end_update()

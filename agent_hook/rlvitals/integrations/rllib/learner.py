@@ -44,11 +44,7 @@ def _named_weights(networks: dict[str, Any]) -> list[tuple[str, Tensor]]:
 def snapshot(learner: Any) -> events.Snapshot:
     networks, optimizers = _networks(learner).values(), list(learner._named_optimizers.values())
     parameters = [weight for network in networks for weight in network.parameters()]
-    return events.Snapshot(
-        weights=weights.digested(parameters, getattr(learner, "_weights_seq_no", None)),
-        optimizer=weights.gradient_steps(optimizers),
-        learning_rate=float(optimizers[0].param_groups[0]["lr"]) if optimizers else None,
-    )
+    return weights.snapshot(parameters, optimizers, getattr(learner, "_weights_seq_no", None))
 
 
 def opening(learner: Any) -> events.Snapshot:

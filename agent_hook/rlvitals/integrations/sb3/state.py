@@ -1,6 +1,5 @@
 """A snapshot of what a restart can lose or change. The server compares them."""
 
-import math
 import weakref
 from collections.abc import Iterator
 from operator import attrgetter
@@ -45,7 +44,8 @@ def running_statistics(normaliser: Any) -> list[Any]:
 def learning_rate(model: Any) -> float | None:
     """The optimiser's own. Calling the user's schedule could change what it returns next."""
     optimizer = next(optimizers(model), None)
-    return None if optimizer is None else float(optimizer.param_groups[0].get("lr", math.nan))
+    rate = optimizer.param_groups[0].get("lr") if optimizer else None
+    return None if rate is None else float(rate)
 
 
 def snapshot(model: Any) -> events.Snapshot:

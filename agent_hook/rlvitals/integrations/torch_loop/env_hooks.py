@@ -1,5 +1,6 @@
 """See the outermost `step` and `reset` of every env, and where in the script each is called."""
 
+import functools
 import inspect
 import operator
 import sys
@@ -11,7 +12,7 @@ from types import MethodType
 from typing import Any, Protocol
 
 from rlvitals.guest import report_fault
-from rlvitals.integrations.patching import in_place_of, this_thread
+from rlvitals.integrations.patching import hide_our_frames, this_thread
 from rlvitals.integrations.torch_loop.places import Place, place_of
 
 Method = Callable[..., Any]
@@ -47,13 +48,13 @@ _listener: Listener | None = None
 _hooked: set[type] = set()
 # The classes of the envs that the script itself has reset, with their bases.
 _outermost: "weakref.WeakSet[type]" = weakref.WeakSet()
-_resting: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
 def listen(listener: Listener | None) -> None:
     """Call it again when another library of envs has been imported."""
     global _listener
     _listener = listener
+    hide_our_frames()
     for module, name in BASES.items():
         base = getattr(sys.modules.get(module), name, None)
         if base and base not in _hooked:
@@ -67,21 +68,22 @@ def rest_within(env: Any, layers: list[Any]) -> None:
     _note_outermost(type(env))
     for kind in {base for layer in layers for base in type(layer).__mro__}.difference(_outermost):
         if isinstance(hook := vars(kind).get("step"), _Hooked):
-            _resting.add(kind)
-            kind.step = hook.original  # type: ignore[attr-defined]
+            kind.step = hook.__wrapped__  # type: ignore[attr-defined]
 
 
 def _note_outermost(kind: type) -> None:
-    for base in () if kind in _outermost else kind.__mro__:
-        _outermost.add(base)
-        if base in _resting:
-            _resting.remove(base)
-            _hook_method(base, "step")
+    _outermost.update(kind.__mro__)
+    _hook_method(kind, "step")  # it may be resting, or the script may have replaced it
 
 
 def _hook_method(kind: type, name: str) -> None:
-    if inspect.isfunction(method := inspect.getattr_static(kind, name, None)):
-        setattr(kind, name, _Hooked(method, is_step=name == "step"))
+    """Where it is defined. A copy in a subclass would hide the classes that come between."""
+    owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+    if owner and inspect.isfunction(method := vars(owner)[name]):
+        hook = _Hooked(_watching(method, is_step=name == "step"))
+        functools.update_wrapper(hook, method)
+        hook.is_mixin = not issubclass(owner, tuple(_hooked))
+        setattr(owner, name, hook)
 
 
 def _hook(kind: type) -> None:
@@ -102,21 +104,22 @@ def _hook_new_subclasses(base: Any) -> None:
     base.__init_subclass__ = classmethod(begin)
 
 
-class _Hooked:
+class _Hooked(functools.partial[Any]):
     """A class of the script's is pickled whole, and must take only its own method along."""
 
-    def __init__(self, original: Method, is_step: bool) -> None:
-        self.original = original
-        self._function = _watching(original, is_step)
+    __wrapped__: Method
+    is_mixin: bool
 
     def __get__(self, env: Any, _: type | None = None) -> Method:
         if env is None:
-            return self._function
-        # A wrapper's call to the env within is none of ours.
-        return MethodType(self.original if this_thread.is_in_env else self._function, env)
+            return self.__wrapped__
+        # A wrapper's call to the env within is none of ours, nor is a game that is no env.
+        if this_thread.is_in_env or (self.is_mixin and not isinstance(env, tuple(_hooked))):
+            return MethodType(self.__wrapped__, env)
+        return MethodType(self, env)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ([self.original], 0)
+        return operator.getitem, ([self.__wrapped__], 0)
 
 
 def _watching(method: Method, is_step: bool) -> Method:
@@ -143,4 +146,4 @@ def _watching(method: Method, is_step: bool) -> Method:
                 report_fault("the env's hook", error)
         return result
 
-    return in_place_of(method, watched)
+    return watched

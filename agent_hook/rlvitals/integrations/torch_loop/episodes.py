@@ -1,5 +1,6 @@
 """The episodes of a loop's envs: as a wrapper reports them, or else counted here."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
 # Atari's lives end an "episode" several times before its wrapper reports one.
-_REPORTERS = ("RecordEpisodeStatistics", "Monitor")
+_REPORTER = re.compile(r"gym(nasium)?\..*RecordEpisodeStatistics.*|stable_baselines3\..*Monitor")
 _NORMALISERS = ("NormalizeReward", "VecNormalize")
 MOST_UNCOUNTED = 256
 
@@ -41,10 +42,10 @@ class Tally:
         self.first, self.width = first, steps.width(env)
         self._episodes = episodes
         layers = steps.layers(env)
-        names = " ".join(type(layer).__name__ for layer in layers)
-        self.is_reported = any(name in names for name in _REPORTERS)
-        # A sum of normalised rewards shrinks as the policy learns, and is no reward curve.
-        self.is_blind = not self.is_reported and any(name in names for name in _NORMALISERS)
+        kinds = [f"{k.__module__}.{k.__name__}" for layer in layers for k in type(layer).__mro__]
+        # Any other is known when it first reports.
+        self.is_reported = any(map(_REPORTER.fullmatch, kinds))
+        self._is_normalised = any(name in kind for kind in kinds for name in _NORMALISERS)
         modes = (getattr(layer, "__dict__", {}).get("metadata") for layer in layers)
         mode = next((m["autoreset_mode"] for m in modes if m and "autoreset_mode" in m), "")
         self._resets_at_next_step = self.width is not None and "NEXT" in str(mode).upper()
@@ -53,6 +54,11 @@ class Tally:
         # Those that will show a new episode at their next step, and whether the last was cut short.
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
+
+    @property
+    def is_blind(self) -> bool:
+        """A sum of normalised rewards shrinks as the policy learns, and is no reward curve."""
+        return self._is_normalised and self._episodes.have_ends and not self.is_reported
 
     def count(self, rewards: Array) -> None:
         """For a step of all the envs at which no episode begins or ends."""
@@ -112,7 +118,7 @@ class Tally:
         self._uncounted = []
 
     def _finish(self, at: int, env: int, counts: bool = True) -> None:
-        if counts and not (self.is_reported or self.is_blind):
+        if counts and not (self.is_reported or self._is_normalised):
             episode = (at, self._returns[env], self._lengths[env], self.first + env)
             self._episodes.pending.append(episode)
         self._returns[env] = self._lengths[env] = 0

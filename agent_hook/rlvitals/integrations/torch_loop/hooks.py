@@ -94,6 +94,7 @@ def _note(optimizer: Any) -> None:
     _noted[id(optimizer)] = optimizer
     if loop := _expect_training():
         _hook_optimizers()
+        _hook_captures()
         loop.on_optimizer(optimizer)
 
 
@@ -118,6 +119,32 @@ def _hook_optimizers() -> None:
 
     register_optimizer_step_pre_hook(functools.partial(on_step, False))
     register_optimizer_step_post_hook(functools.partial(on_step, True))
+
+
+@functools.cache
+def _hook_captures() -> None:
+    from torch.cuda import CUDAGraph
+
+    from rlvitals.probes.hub import Hub
+
+    def begin(theirs: Method, /, *args: Any, **kwargs: Any) -> Any:
+        Hub.is_capturing = True
+        try:
+            if _loop:
+                _loop.before_capture()
+            return theirs(*args, **kwargs)
+        except BaseException:
+            Hub.is_capturing = False
+            raise
+
+    def end(theirs: Method, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return theirs(*args, **kwargs)
+        finally:
+            Hub.is_capturing = False
+
+    patch(CUDAGraph, "capture_begin", begin)
+    patch(CUDAGraph, "capture_end", end)
 
 
 def _run_process(bootstrap: Method, process: Any, /, *args: Any, **kwargs: Any) -> Any:

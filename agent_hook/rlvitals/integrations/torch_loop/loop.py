@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
 
     from rlvitals.probes.distributions import Draw
-    from rlvitals.probes.graph import Node
 
 MOST_CANDIDATES, MOST_DRAWS = 4, 64
 # A warm-up that lasts so long is shown without waiting for its first update.
@@ -187,14 +186,19 @@ class Loop:
             training.networks.distributions.note_broadcast(shapes)
 
     @harmless
-    def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
+    def before_backward(self, loss: "Tensor", has_log_probs: bool) -> None:
         if training := self._updating():
-            training.before_backward(loss, log_probs)
+            training.before_backward(loss, has_log_probs)
 
     def after_backward(self) -> None:
         self.draws.clear()
         if self._training and self._training.networks:
             self._training.networks.layers.forget_calls()
+
+    @harmless
+    def before_capture(self) -> None:
+        for training in filter(None, (self._training, *self._candidates)):
+            training.before_capture()
 
     @harmless
     def on_update(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from rlvitals.guest import harmless
 from rlvitals.integrations.torch_loop import script, steps
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.layers import Layers
@@ -78,20 +79,20 @@ class Networks:
             return False
         return (weights.gradient_steps(self.optimizers).steps or 0) > self._steps_at_start + 1
 
+    @harmless
     def snapshot(self, opening: bool = False) -> events.Snapshot:
         if not self.optimizers:
             return events.Snapshot()
-        parameters, counted = (
-            parameters_of(self.optimizers),
-            weights.gradient_steps(self.optimizers),
-        )
-        rate = float(self.optimizers[0].param_groups[0].get("lr", 0))
-        digested = weights.digested(parameters, counted.steps or None)
+        parameters = parameters_of(self.optimizers)
+        state = weights.snapshot(parameters, self.optimizers)
+        digested = state.weights
+        assert digested
+        digested.updates = digested.updates or None  # some optimisers keep no count
         if opening:
             own = set(map(id, parameters))
             layers = [x for x in self.layers.labels if id(x._parameters.get("weight")) in own]
-            digested.fresh = not counted.steps and weights.looks_untrained(nn.ModuleList(layers))
-        return events.Snapshot(weights=digested, optimizer=counted, learning_rate=rate)
+            digested.fresh = not digested.updates and weights.looks_untrained(nn.ModuleList(layers))
+        return state
 
     def acted(self, step: int, envs: int, action: Any, taps: EnvTaps) -> Array | None:
         """Measure the draws behind an action. Returns a continuous sample."""

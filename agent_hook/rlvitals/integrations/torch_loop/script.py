@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rlvitals.frames import variables_of
 from rlvitals.protocol.aliases.settings import SEED_SPELLINGS, SPELLINGS
 from rlvitals.recording import arguments, schedules
 
@@ -25,7 +26,7 @@ def _scopes() -> list[Mapping[str, Any]]:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in sys.stdlib_module_names and package not in _PASSING_THROUGH:
-            scopes.append(frame.f_locals)
+            scopes.append(variables_of(frame))
     return [vars(sys.modules["__main__"]), *reversed(scopes)]
 
 

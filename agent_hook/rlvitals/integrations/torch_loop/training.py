@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
     from rlvitals.integrations.torch_loop.networks import Networks
     from rlvitals.probes.distributions import Draw
-    from rlvitals.probes.graph import Node
 
 SOURCE = "loop"
 # A killed trainer cannot send its last state, so it is sent as it goes.
@@ -187,7 +186,7 @@ class Training:
 
     # Updates
 
-    def before_backward(self, loss: "Tensor", log_probs: "list[Node]") -> None:
+    def before_backward(self, loss: "Tensor", has_log_probs: bool) -> None:
         self._begin_update()
         method, networks = self._method, self.networks
         method.passes += 1
@@ -195,10 +194,14 @@ class Training:
             return
         if networks.distributions.is_looking and self._envs and method.draws_unseen:
             networks.seek_logits(self.counter, loss, self._envs.choices)
-        networks.distributions.before_backward(loss, log_probs)
-        method.has_policy_gradient |= bool(log_probs) or networks.distributions.has_ratios
+        networks.distributions.before_backward(loss, has_log_probs)
+        method.has_policy_gradient |= has_log_probs or networks.distributions.has_ratios
         if self._draws and not self.places:
             networks.drew(self.counter, self._draws[-1])
+
+    def before_capture(self) -> None:
+        with self._hub.lock:  # for which a drain on the writing thread has to end
+            self._note("It captures a CUDA graph, and what that replays is not measured.")
 
     def note_update(self) -> None:
         self._begin_update()
@@ -240,7 +243,7 @@ class Training:
     def _send_state(self, at_once: bool = False) -> None:
         if self._attempt and self.networks and (at_once or time.monotonic() >= self._state_due):
             self._state_due = time.monotonic() + STATE_SECONDS
-            state = replace(self.networks.snapshot(), step=self.counter)
+            state = replace(self.networks.snapshot() or events.Snapshot(), step=self.counter)
             self._attempt.event(events.State("latest", state))
 
     # Its attempt
@@ -257,8 +260,8 @@ class Training:
             self._config, SOURCE, self._start, part=script.rank(), run=run
         )
         if self.networks and optimizers:
-            opening = replace(self.networks.snapshot(opening=True), step=self._start)
-            attempt.event(events.State("start", opening), self._start)
+            opening = self.networks.snapshot(opening=True) or events.Snapshot()
+            attempt.event(events.State("start", replace(opening, step=self._start)), self._start)
         else:
             self._note(NO_TORCH)
         if not (self.places or self.has_failed):
@@ -322,7 +325,7 @@ class Training:
     @harmless
     def _describe_crash(self, error: BaseException) -> events.Crash:
         crash = self._failures.describe(error, self.counter, self.width)
-        if self.networks and (state := self.networks.snapshot()).weights:
+        if self.networks and (state := self.networks.snapshot()) and state.weights:
             crash.weights_finite, crash.updates = state.weights.finite, state.weights.updates
         return crash
 

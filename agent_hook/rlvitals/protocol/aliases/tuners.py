@@ -6,6 +6,8 @@ import sys
 import traceback
 from typing import Any, NamedTuple
 
+from rlvitals.frames import variables_of
+
 # How Tune names a trial's folder. A grid or random search has ids such as 5e3a1_00007.
 _NUMBERED = re.compile(r"(?:^|_)[0-9a-f]{5}_(\d{5})(?:_|$)")
 _DATED = re.compile(r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d$")
@@ -29,7 +31,7 @@ def _of_optuna() -> int | None:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
         if "trial" in (*code.co_varnames, *code.co_cellvars) or code.co_name == "<module>":
-            trial = frame.f_locals.get("trial")
+            trial = variables_of(frame).get("trial")
             if isinstance(trial, kind):
                 return int(trial.number)
     return None

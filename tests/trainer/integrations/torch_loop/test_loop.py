@@ -1,34 +1,16 @@
 """A plain loop, attached to. The hooks are global, so it trains in a process of its own."""
 
 import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rlvitals.protocol import signals
 from support import plain_loop
+from support.scripts import call
 from support.servers import RLVITALS
 
 STEPS = 6 * 32 * 2
-
-
-def call(server, folder, *command):
-    variables = {
-        "RLVITALS_URL": server.url,
-        "PYTHONPATH": str(Path(plain_loop.__file__).parents[1]),
-    }
-    done = subprocess.run(
-        [*map(str, command)],
-        cwd=folder,
-        env=os.environ | variables,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=200,
-    )
-    assert "a fault of our own" not in done.stderr
-    return done
 
 
 def series(server, name):

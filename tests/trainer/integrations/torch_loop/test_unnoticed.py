@@ -1,0 +1,127 @@
+"""What a script could notice of the hooks, and odd parts that must cost it no series."""
+
+import sys
+
+import pytest
+
+from rlvitals.protocol import signals
+from support.scripts import call
+
+PRELUDE = """
+import gymnasium as gym, numpy as np, torch
+from torch.distributions import Categorical
+from support.plain_loop import network
+class Game:
+    def step(self, action): return np.zeros(4, "f"), 1.0, False, False, {}
+class Mine(Game, gym.Env):
+    action_space = gym.spaces.Discrete(2)
+    def reset(self, **_): return np.zeros(4, "f"), {}
+def train(env, policy, optimizer, steps=40):
+    seen = env.reset(seed=0)[0]
+    for _ in range(steps):
+        choice = Categorical(logits=policy(torch.as_tensor(seen)))
+        action = choice.sample()
+        seen, _, is_over, *_ = env.step(int(action))
+        if is_over: seen = env.reset()[0]
+        choice.log_prob(action).backward(), optimizer.step(), optimizer.zero_grad()
+"""
+
+
+@pytest.fixture
+def attached(server, tmp_path):
+    def run(script):
+        done = call(server, tmp_path, sys.executable, "-c", f"import rlvitals\n{PRELUDE}{script}")
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    return run
+
+
+UNNOTICED = """
+import cloudpickle, pickle, sys, types, weakref
+from torch.multiprocessing.reductions import StorageWeakRef
+optax = sys.modules["optax"] = types.ModuleType("optax")
+exec("def adam(): pass", elsewhere := {"__name__": "optax._src.alias"})
+optax.adam = optax.adamw = optax.rmsprop = optax.sgd = optax.apply_updates = elsewhere["adam"]
+rlvitals.attach("job")
+env, policy = Mine(), network(4, 2)
+
+def keeps_its_locals(rate=0.1):
+    settings = locals()
+    train(env, policy, optimizer := torch.optim.SGD(policy.parameters(), rate))
+    return [*settings] == ["rate"]
+def drops_its_data():
+    alive, policy = weakref.ref(data := np.zeros(9)), network(4, 2)
+    train(env, policy, torch.optim.SGD(policy.parameters(), 0.1))
+    del data
+    return alive() is None
+print(keeps_its_locals(), drops_its_data())
+
+utils = torch.nn.utils
+hooked = [utils.clip_grad_norm_, utils.clip_grad_value_, optax.adam, Categorical.sample]
+print(b"rlvitals" not in pickle.dumps(hooked))
+print(b"rlvitals" not in cloudpickle.dumps([*hooked, env, env.step, Mine.reset]))
+
+class Shaped(Game):
+    def step(self, action): return None, 100.0, False, False, {}
+class Both(Mine, Shaped): pass
+print(Both().step(0)[1] == 100)
+
+inputs = torch.ones(8, 4)
+storage = StorageWeakRef(inputs.untyped_storage())
+Categorical(logits=policy(inputs)).log_prob(torch.zeros(8))
+del inputs
+print(storage.expired())
+storages = []
+for _ in range(8):
+    storages.append(StorageWeakRef((logits := torch.zeros(2**21)).untyped_storage()))
+    Categorical(logits=logits).sample()
+print(sum(not each.expired() for each in storages) == 2)
+"""
+
+
+def test_variables_pickles_methods_and_memory_are_as_without_us(attached):
+    assert attached(UNNOTICED) == ["True"] * 7
+
+
+ODD_PARTS = """
+class Relative(torch.optim.Optimizer):
+    def __init__(self, weights): super().__init__(weights, {"lr": None})
+    def step(self): pass
+class TemperatureMonitor(gym.Wrapper): pass
+rlvitals.attach("job")
+env, policy = TemperatureMonitor(gym.make("CartPole-v1")), network(4, 2)
+train(env, policy, Relative(policy.parameters()), 200)
+"""
+
+
+def test_an_optimiser_with_no_rate_and_a_wrapper_that_is_only_called_monitor(attached, server):
+    attached(ODD_PARTS)
+
+    assert len(server.points("job", signals.GRAD_NORM)[0]) == 200
+    assert 100 < sum(server.points("job", signals.EPISODE_RETURN)[1]) <= 200
+
+
+# The capture is a stand-in, in which waiting for the device would be an error.
+CAPTURE = """
+import time
+from rlvitals.probes.gradients import GradientProbe
+touched, graph = [], torch.cuda.CUDAGraph
+graph.capture_begin = graph.capture_end = lambda: None
+rlvitals.attach("job")
+env, policy = Mine(), network(4, 2)
+train(env, policy, optimizer := torch.optim.SGD(policy.parameters(), 0.1))
+graph.capture_begin()
+drain, GradientProbe.drain = GradientProbe.drain, lambda *_: touched.append(True)
+train(env, policy, optimizer, 1), time.sleep(1.5), train(env, policy, optimizer, 1)
+GradientProbe.drain = drain
+graph.capture_end()
+train(env, policy, optimizer)
+print(len(touched))
+"""
+
+
+def test_no_thread_touches_a_tensor_while_a_cuda_graph_is_captured(attached, server):
+    assert attached(CAPTURE) == ["0"]
+    assert len(server.points("job", signals.GRAD_NORM)[0]) == 80
+    assert "CUDA graph" in server.of("job", "checks")["notes"][0]

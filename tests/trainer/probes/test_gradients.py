@@ -1,0 +1,62 @@
+"""Optimisers and ways of clipping that are less usual."""
+
+from itertools import count
+
+import pytest
+import torch
+
+from rlvitals.probes.gradients import GradientProbe
+from rlvitals.probes.hub import Hub
+from rlvitals.protocol import signals
+from rlvitals.recording.buffer import Buffer
+
+
+def measured(weight, optimizers, step):
+    """Three steps on a gradient of 100."""
+    probe, out = GradientProbe(Hub(Buffer(), count().__next__)), Buffer()
+    for number, optimizer in enumerate(optimizers):
+        probe.watch(str(number), optimizer, [])
+    for _ in range(3):
+        weight.grad = torch.tensor([100.0])
+        step()
+    probe.drain(out)
+    probe.remove()
+    return {name: [*values] for item in out.items for name, values in item.block.columns.items()}
+
+
+@pytest.fixture
+def weight():
+    return torch.zeros(1, requires_grad=True)
+
+
+def test_a_gradient_is_measured_before_its_values_are_clipped(weight):
+    optimizer = torch.optim.SGD([weight], 0.1)
+
+    def step():
+        torch.nn.utils.clip_grad_value_([weight], 0.5)
+        optimizer.step()
+
+    assert measured(weight, [optimizer], step)[signals.GRAD_NORM] == [100] * 3
+
+
+def test_a_step_that_calls_its_parents_counts_once_and_from_its_start(weight):
+    class Clipping(torch.optim.SGD):
+        def step(self):
+            weight.grad.clamp_(max=0.5)
+            super().step()
+
+    torch.optim.SGD([weight], 0.1)  # which makes PyTorch run hooks around the parent's step too
+    optimizer = Clipping([weight], 0.1)
+    assert measured(weight, [optimizer], optimizer.step)[signals.GRAD_NORM] == [100] * 3
+
+
+def test_a_rate_that_is_a_tensor_is_taken_as_it_was(weight):
+    optimizer = torch.optim.SGD([weight], torch.tensor(1.0))
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    series = measured(weight, [optimizer], lambda: (optimizer.step(), schedule.step()))
+    assert series[signals.LEARNING_RATE] == [1, 0.5, 0.25]
+
+
+def test_an_optimiser_that_is_never_stepped_does_not_take_the_main_series(weight):
+    idle, used = (torch.optim.SGD([weight], 0.1) for _ in range(2))
+    assert measured(weight, [idle, used], used.step)[signals.GRAD_NORM] == [100] * 3
