@@ -90,7 +90,7 @@ class Networks:
         digested.updates = digested.updates or None  # some optimisers keep no count
         if opening:
             own = set(map(id, parameters))
-            layers = [x for x in self.layers.labels if id(x._parameters.get("weight")) in own]
+            layers = [x for x in self.layers.labels if own & {*map(id, x.parameters(False))}]
             digested.fresh = not digested.updates and weights.looks_untrained(nn.ModuleList(layers))
         return state
 

@@ -154,7 +154,7 @@ class Training:
         elif step:
             taps.add(at, tally, step, drawn)
             if not taps.has_observations:
-                self._note("Its observations hold no numbers, and so are not measured.")
+                self._note("No array of numbers was found in its observations, so they are not measured.")
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()
 

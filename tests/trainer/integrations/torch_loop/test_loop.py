@@ -137,7 +137,7 @@ def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(ser
     assert server.points("objects", signals.OBS_MAX)[1] == [*range(1, 36), *range(37, 42)]
     assert alarms(server, "text")["nonfinite_reward"]["step"] == 30
     assert not series(server, "text") & {signals.OBS_MAX, signals.NONFINITE_OBS}
-    assert "observations hold no numbers" in " ".join(server.of("text", "checks")["notes"])
+    assert "No array of numbers" in " ".join(server.of("text", "checks")["notes"])
     assert not server.of("gap", "checks")["notes"]
     assert server.points("gap", signals.OBS_MAX)[1] == [*range(1, 10), *range(11, 41)]
     (crash,) = server.items("one array", "exceptions")

@@ -90,12 +90,12 @@ class Relative(torch.optim.Optimizer):
     def step(self): pass
 class TemperatureMonitor(gym.Wrapper): pass
 rlvitals.attach("job")
-env, policy = TemperatureMonitor(gym.make("CartPole-v1")), network(4, 2)
+env, policy = TemperatureMonitor(gym.make("CartPole-v1")), torch.jit.script(network(4, 2))
 train(env, policy, Relative(policy.parameters()), 200)
 """
 
 
-def test_an_optimiser_with_no_rate_and_a_wrapper_that_is_only_called_monitor(attached, server):
+def test_a_scripted_policy_an_optimiser_with_no_rate_and_a_monitor_of_other_things(attached, server):
     attached(ODD_PARTS)
 
     assert len(server.points("job", signals.GRAD_NORM)[0]) == 200
