@@ -102,7 +102,7 @@ class EnvTaps:
     ) -> None:
         """A step of all of an env's envs, in `usual_shape`, at which no episode begins or ends."""
         assert self._inputs
-        if not tally.is_reported:
+        if tally.counts:
             tally.count(rewards)
         taken = self.mapping.raw(action, drawn, len(rewards)) if self.mapping else None
         self._inputs.add(at, seen, rewards, taken)

@@ -1,7 +1,7 @@
 """The episodes of a loop's envs: as a wrapper reports them, or else counted here."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,14 +25,38 @@ Episode = tuple[int, float, int, int]  # step, return, length, env
 class Episodes:
     def __init__(self) -> None:
         self.pending: deque[Episode] = deque()
-        # Whether any env has said that an episode is over.
-        self.have_ends = False
 
     def drain(self, out: Buffer) -> None:
         if episodes := take_all(self.pending):
             at, *columns = zip(*episodes, strict=True)
             names = (signals.EPISODE_RETURN, signals.EPISODE_LENGTH, signals.EPISODE_ENV)
             out.add_columns(at, dict(zip(names, columns, strict=True)))
+
+
+class _Cuts:
+    """Whether a script that resets an env in mid-episode has ended that episode, or dropped it.
+
+    A cap on its length ends it, as does any rule of the script's own. A reset that comes every so
+    many steps, such as for each rollout, drops a part that says nothing of the policy.
+    """
+
+    def __init__(self) -> None:
+        self._longest = 0
+        # By env, the steps from one such reset to the next: the last in full, and the present.
+        self._periods: dict[int, int] = {}
+        self._steps: Counter[int] = Counter()
+
+    def ends(self, env: int, length: int) -> bool:
+        period = self._steps[env] + length
+        is_periodic = period > length and period == self._periods.get(env, period)
+        return length >= self._longest or not is_periodic
+
+    def note(self, env: int, length: int) -> None:
+        self._longest = max(self._longest, length)
+        self._steps[env] += length
+
+    def begin(self, env: int) -> None:
+        self._periods[env] = self._steps.pop(env)
 
 
 class Tally:
@@ -54,11 +78,14 @@ class Tally:
         # Those that will show a new episode at their next step, and whether the last was cut short.
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
+        self._cuts, self._has_ends = _Cuts(), False
+        # A script that steps one env may end an episode itself, of which no wrapper tells.
+        self.counts = not self.is_reported or self.width is None
 
     @property
     def is_blind(self) -> bool:
         """A sum of normalised rewards shrinks as the policy learns, and is no reward curve."""
-        return self._is_normalised and self._episodes.have_ends and not self.is_reported
+        return self._is_normalised and self._has_ends and not self.is_reported
 
     def count(self, rewards: Array) -> None:
         """For a step of all the envs at which no episode begins or ends."""
@@ -77,7 +104,7 @@ class Tally:
         """Returns the rows that show a new episode, and whether the one before was cut short."""
         began: dict[int, bool] = {}
         self._catch_up()
-        if not self.is_reported:
+        if self.counts:
             chosen = slice(None) if step.envs is None else step.envs
             with np.errstate(all="ignore"):
                 self._returns[chosen] += step.rewards
@@ -91,11 +118,11 @@ class Tally:
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         for row, was_cut in step.ended.items():
-            self._episodes.have_ends = True
+            self._has_ends = True
             if row in step.episodes:
                 self.is_reported = True
                 self._episodes.pending.append((at, *step.episodes[row], self.first + envs[row]))
-            self._finish(at, envs[row])
+            self._finish(at, envs[row], counts=not self.is_reported)
             if row in step.replaced:
                 began[row] = was_cut
             else:
@@ -107,8 +134,9 @@ class Tally:
         for env in range(len(self._lengths)) if envs is None else envs:
             if self._lengths[env]:
                 self.beginning[env] = True
-                # Where envs never end an episode, the script does. Elsewhere it has dropped one.
-                self._finish(at, env, counts=not self._episodes.have_ends)
+                length = int(self._lengths[env])
+                self._finish(at, env, counts=self.counts and self._cuts.ends(env, length))
+                self._cuts.begin(env)
             elif self.is_reported:
                 self.beginning.setdefault(env, True)
 
@@ -117,8 +145,9 @@ class Tally:
         self._returns[:] = self._lengths[:] = 0
         self._uncounted = []
 
-    def _finish(self, at: int, env: int, counts: bool = True) -> None:
-        if counts and not (self.is_reported or self._is_normalised):
+    def _finish(self, at: int, env: int, counts: bool) -> None:
+        self._cuts.note(env, int(self._lengths[env]))
+        if counts and not self._is_normalised:
             episode = (at, self._returns[env], self._lengths[env], self.first + env)
             self._episodes.pending.append(episode)
         self._returns[env] = self._lengths[env] = 0

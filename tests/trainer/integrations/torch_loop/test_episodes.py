@@ -1,0 +1,34 @@
+"""Episodes that a script ends by itself, and parts of them that it drops."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
+from rlvitals.integrations.torch_loop.steps import Step
+
+
+def counted(script, is_wrapped=False):
+    """A number is an episode that the env ends, and a negative one is reset after so many steps."""
+    env, episodes = gym.make("CartPole-v1"), Episodes()
+    tally = Tally(gym.wrappers.RecordEpisodeStatistics(env) if is_wrapped else env, 0, episodes)
+    for length in script:
+        for left in reversed(range(abs(length))):
+            ended = {0: False} if length > 0 and not left else {}
+            reported = {0: (length, length)} if ended and is_wrapped else {}
+            tally.add(0, Step(None, {}, np.ones(1), 0, ended, reported, {}))
+        tally.reset(0, None)
+    return [int(length) for _, _, length, _ in episodes.pending]
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("script", "lengths"),
+    [
+        ([-30, 6, -30, 7, 5, -30, -30], [30, 6, 30, 7, 5, 30, 30]),  # a cap
+        ([20, 18, -2, 25, 9, -6, 11, 22, -7], [20, 18, 25, 9, 11, 22]),  # rollouts of 40
+        ([-50, 90, -8, -12, 70, -9], [50, 90, 8, 12, 70, 9]),  # a rule of the script's own
+    ],
+)
+def test_a_reset_ends_an_episode_unless_it_comes_every_so_many_steps(script, lengths, is_wrapped):
+    assert counted(script, is_wrapped) == lengths
