@@ -145,6 +145,7 @@ class Keeper:
         self.shelf: Shelf | None = None
         self._left_digest: str | None = None
         self._looked = (0, 0)
+        self._left_at = 0
         self._age = 0  # in env steps
 
     def is_due(self, model: Any) -> bool:
@@ -171,9 +172,12 @@ class Keeper:
         if digest != self._left_digest:
             self._left_digest = digest
             self.renew(model)
+        else:  # the step counter may have been reset
+            self._looked = self._looked[0] + model.num_timesteps - self._left_at, self._looked[1]
+        self._left_at = model.num_timesteps
 
-    def leave(self, digest: str) -> None:
-        self._left_digest = digest
+    def leave(self, model: Any, digest: str) -> None:
+        self._left_digest, self._left_at = digest, model.num_timesteps
 
 
 _keepers: "weakref.WeakKeyDictionary[Any, Keeper]" = weakref.WeakKeyDictionary()

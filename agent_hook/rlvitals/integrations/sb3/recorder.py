@@ -101,7 +101,7 @@ class Recorder:
                 self._attempt.event(events.Saved(state.weights(self._model).digest), good.step)
 
     def leave(self, digest: str) -> None:
-        self._keeper.leave(digest)
+        self._keeper.leave(self._model, digest)
         if self._shelf:
             self._shelve(None)
             self._shelf.end(self._model.num_timesteps)

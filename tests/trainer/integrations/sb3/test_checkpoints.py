@@ -79,6 +79,14 @@ def test_a_loop_of_short_calls_saves_no_more_than_one_long_call(home):
         assert SAC.load(told["folder"] + file["name"]).num_timesteps == file["counter"]
 
 
+def test_saving_goes_on_where_each_call_resets_the_counter(home):
+    model = tiny("PPO", noise_envs(), n_epochs=1)
+    for _ in range(30):
+        model.learn(64, VitalsCallback("run", NO_SERVER))
+    newest = max(home.glob("checkpoints/*/*.zip"))
+    assert PPO.load(newest)._n_updates >= model._n_updates / 2
+
+
 def test_weights_that_are_not_finite_are_never_saved(home):
     model = tiny("DQN", faulty_envs(), train_freq=16)
     model.learn(1200, [VitalsCallback("run", NO_SERVER), At(200, ruin_weights)])
