@@ -23,15 +23,20 @@ def target_may_be_out_of_reach(window: Window) -> bool:
     return target > 0.69 / 2 * len(window.attempt.facts.action_box)
 
 
-def largest(state: dict[str, Any], window: Window, step: int) -> float | None:
-    """max|r| / (1 - γ), plus what an entropy term can rightly add."""
+def largest(
+    state: dict[str, Any], window: Window, step: int, as_paid: bool = False
+) -> float | None:
+    """max|r| / (1 - γ), plus what an entropy term can rightly add.
+
+    With `as_paid`, the trainer is taken to leave the env's rewards as they are.
+    """
     reward = window.peak_before(signals.REWARD_ABS_MAX, step)
     if reward is None:
         return None
     # With no reward yet, values are the network's own noise.
     if not reward or window.attempt.facts.relabels_rewards:
         reward = max(reward, 1.0)
-    if window.attempt.facts.may_reshape_rewards:
+    if window.attempt.facts.may_reshape_rewards and not as_paid:
         reward *= RESHAPING
     entropy = 2 * max(1.0, abs(window.attempt.setting(Setting.TARGET_ENTROPY) or 0))
     bonus = entropy * (window.peak_before(signals.LOGGED_TEMPERATURE, step) or 0.0)

@@ -258,6 +258,16 @@ TABLE = {
         hyper(gamma=0.99),
         [("value_divergence", W)],
     ),
+    "Q leaves the bound of rewards that a script may have scaled": (
+        {**ONE, s.VALUE_MAX: curve(lambda t: np.minimum(compounding(1200)(t), 5000))},
+        {**hyper(gamma=0.99), "facts": {"may_reshape_rewards": True}},
+        [("value_divergence", INFO)],
+    ),
+    "Q leaves that bound whatever the scale": (
+        {**ONE, s.VALUE_MAX: curve(compounding(900))},
+        {**hyper(gamma=0.99), "facts": {"may_reshape_rewards": True}},
+        [("value_divergence", INFO), ("value_divergence", W)],
+    ),
     "Q overshoots mildly": ({**ONE, s.VALUE_MAX: curve(lambda t: t / 100)}, hyper(gamma=0.99), []),
     "Q is mostly the entropy term": (
         {**ONE, s.VALUE_MAX: curve(lambda t: t / 20), s.LOGGED_TEMPERATURE: flat(1)},

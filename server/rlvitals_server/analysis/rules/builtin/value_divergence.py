@@ -25,7 +25,8 @@ class ValueDivergence(Rule):
         "gradual",
         fires_when="Q or V has grown to `factor` times max|r| / (1 − γ) with the entropy term. "
         "That term stops at its first size or the rewards', since the temperature follows a "
-        "diverging Q. Critical from 1,000 times",
+        "diverging Q. Critical from 1,000 times. A plain loop may scale its rewards unseen, so "
+        "there the bound is 100 times as large, and what lies between is an info",
         remedy="Slow the target updates",
     )
     causes = (Cause(name, Family.DYNAMICS),)
@@ -51,7 +52,7 @@ class ValueDivergence(Rule):
                 if trend.level <= state.get("bound", 0) and series not in self.open:
                     self.back_to_normal(step, series)
                     continue
-                if (bound := returns.largest(state, window, step)) is None:
+                if (bound := returns.largest(state, window, step, as_paid=True)) is None:
                     continue
                 state["bound"], factor = bound, self.settings.factor
                 # A model that was trained before expects rewards that this run has yet to see.
@@ -59,7 +60,9 @@ class ValueDivergence(Rule):
                 if trend.level >= factor * bound and trend.growth >= (
                     factor if seen_rewards else 100
                 ):
-                    severity: Severity = "critical" if trend.level >= 1000 * bound else "warning"
+                    excess = trend.level / (returns.largest(state, window, step) or bound)
+                    severity: Severity = "warning" if excess >= factor else "info"
+                    severity = "critical" if excess >= 1000 else severity
                     self._report(trend, window, severity, series, sign * bound)
                 elif trend.level <= bound:
                     self.back_to_normal(step, series)
@@ -69,15 +72,17 @@ class ValueDivergence(Rule):
     ) -> None:
         if not self.is_news(severity, series):
             return
-        forecast = trend.forecast(SQUARE_OVERFLOWS, window)
+        is_sure = severity != "info"
+        forecast = trend.forecast(SQUARE_OVERFLOWS, window) if is_sure else None
+        unless = "The" if is_sure else "Unless the script scales them or adds to them, the"
         self.fire(
             trend.step,
             severity,
             key=series,
-            title="Value estimates are diverging",
+            title=f"Value estimates {'are' if is_sure else 'may be'} diverging",
             summary=f"The size of the {'highest' if bound > 0 else 'lowest'} estimate grew "
             f"{trend.story()}, though the rewards seen so far cannot add up to more than "
-            f"{number(abs(bound))}. The critic is feeding on its own errors."
+            f"{number(abs(bound))}. {unless} critic is feeding on its own errors."
             f"{foretell(forecast, 'its loss overflows float32', window)}",
             advice=advice.steady_the_critic(window, trend.step),
             since=trend.onset,
