@@ -34,7 +34,9 @@ def say(message: str) -> None:
     # Not `warnings.warn`, which a filter can turn into an exception.
     with contextlib.suppress(Exception):  # no console (pythonw), or a closed pipe
         encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-        line = f"rlvitals: {message.translate(_CONTROL_CODES)}\n"
+        # A progress bar leaves its line unfinished.
+        has_bar = getattr(getattr(sys.modules.get("tqdm"), "tqdm", None), "_instances", None)
+        line = "\n" * bool(has_bar) + f"rlvitals: {message.translate(_CONTROL_CODES)}\n"
         sys.stderr.write(line.encode(encoding, SPELT_OUT).decode(encoding))
         sys.stderr.flush()
 

@@ -54,6 +54,8 @@ class Facts:
     keeps_episode_window: bool = True
     # It carries its step counter on from call to call, so `total_steps` may not be the last.
     trains_in_parts: bool = False
+    # Its steps are counted for it from 0, even if it resumes with `total_steps` partly done.
+    hides_its_counter: bool = False
     # The replay buffer when it is full.
     replay_bytes: int | None = None
     replay_steps: int | None = None

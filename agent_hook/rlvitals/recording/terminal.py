@@ -156,7 +156,8 @@ def _reuse_hint(name: str, is_certain: bool) -> str:
     else:
         fact = f"this continues the earlier run {name!r}"
     return (
-        f'{fact}. For a separate run of each training, give group="..." and no name, or a new name.'
+        f'{fact}. For a separate run of each training, give group="..." (or --group) and no name, '
+        "or a new name."
     )
 
 

@@ -42,10 +42,11 @@ class DiagnosisOut(BaseModel):
 
 
 def diagnosis_out(session: Session, run: Run) -> DiagnosisOut:
-    found = diagnose([a for a in current_alerts(session, run) if a.generation == run.generation])
+    alerts = [a for a in current_alerts(session, run) if a.generation == run.generation]
+    found = diagnose(alerts)
     chain = [alert_out(alert, run) for alert in found.chain]
     first = chain[0] if chain else None
-    sentences = ["No rule has found anything wrong."]
+    sentences = ["No warning is open." if alerts else "No rule has found anything wrong."]
     if first:
         sentences = [f"{first.title}, at step {first.step:,}.", first.summary]
         if later := [f"{alert.title} (step {alert.step:,})" for alert in found.chain[1:]]:

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from rlvitals.protocol import wire
+from rlvitals.protocol import signals, wire
 from rlvitals_server.analysis.rules.learning import Learning
 from rlvitals_server.api import common
 from rlvitals_server.api.common import Cursor, Id, Limit, Page, Problem, Server, Text
 from rlvitals_server.shapes import Number, Status, headline_of, json_number, moment, standing_of
 from rlvitals_server.store import parents, run_list, runs
 from rlvitals_server.store.database import Session
+from rlvitals_server.store.groups import final_reward
 from rlvitals_server.store.tables import Run
 
 router = APIRouter(tags=["runs"])
@@ -52,7 +53,7 @@ class RunOut(BaseModel):
     steps_per_second: float | None
     seconds_left: float | None
     restarts: int
-    reward: Number | None = Field(description="The newest point of the curve that `/reward` gives")
+    reward: Number | None = Field(description="The last logged, or the latest episodes' mean")
     evaluation_reward: Number | None = Field(description="The mean of its newest evaluation")
     sparkline: list[Number] = Field(description="Mean rewards, from start to now")
     dropped_points: int = Field(description="Points that the trainer had to give up")
@@ -99,7 +100,8 @@ class EventOut(BaseModel):
 
 
 def _last_reward(run: Run) -> Number | None:
-    reward = run.overview.get("reward")
+    is_single = run.overview.get("reward_series") == signals.EPISODE_RETURN
+    reward = final_reward(run) if is_single else run.overview.get("reward")
     if reward is None and (name := run.overview.get("reward_series")) and name in run.latest:
         reward = run.latest[name][1]  # an older release's overview lacks it
     return None if reward is None else json_number(reward)

@@ -1,4 +1,4 @@
-"""Three real trainings to look at."""
+"""Real trainings to look at."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ def demo(
     port: Annotated[int | None, typer.Option(help="By default 8642.")] = None,
     keep_serving: Annotated[bool, typer.Option(help="Serve on until Ctrl-C.")] = True,
 ) -> None:
-    """Serve the dashboard and train a healthy run, a diverging one and one that restarts."""
+    """Serve the dashboard and train runs that learn, diverge, fail quietly and restart."""
     from rlvitals_server.settings import load_settings
 
     settings = load_settings(port=port)

@@ -18,11 +18,20 @@ def update(run: Run, attempt: Attempt, blocks: list[wire.Block]) -> None:
     overview["source"], overview["total_steps"] = attempt.source, None
     total = config.get("total_steps")
     ends = isinstance(total, int | float) and 0 < total < wire.MAX_STEP
-    if total and ends and attempt.start_counter is not None:
+    if total and ends and attempt.start_counter is not None and not _is_vague(attempt, total):
         overview["total_steps"] = attempt.first_step + int(total) - attempt.start_counter
     clock = next((block for block in blocks if signals.WALL_TIME in block.columns), None)
     _update_pace(overview, attempt, clock)
     run.overview = overview
+
+
+def _is_vague(attempt: Attempt, total: float) -> bool:
+    """Whether the total may or may not include the steps before a restart."""
+    if not (attempt.start_counter or 0) < attempt.first_step < total:
+        return False
+    setup = attempt.setup()
+    weights = setup.start_state.weights
+    return setup.facts.hides_its_counter and not (weights and weights.fresh)
 
 
 def note_labels(run: Run, attempt: Attempt) -> None:

@@ -148,6 +148,22 @@ def test_only_a_trainer_of_the_same_kind_had_an_optimiser_to_pass_on(api, source
     assert [alert["details"]["field"] for alert in api.items("run", "alerts")] == lost
 
 
+@pytest.mark.parametrize(("is_fresh", "end"), [(True, 800), (False, None)])
+def test_a_resumed_loop_that_hides_its_counter_has_no_known_end(api, is_fresh, end):
+    config = ("config", 0, {"total_steps": 500, "facts": {"hides_its_counter": True}})
+    start = ("state", 0, {"at": "start", "state": {"weights": {"digest": "a", "fresh": is_fresh}}})
+    for total in (500, end):
+        trainer = FakeTrainer(api, start_counter=0)
+        trainer.send([300], {"x": [1]}, [config, start])
+        trainer.end()
+        assert api.run("run")["total_steps"] == total
+
+
+def test_the_reward_of_single_episodes_is_a_mean(api):
+    FakeTrainer(api).send(range(1, 401), {signals.EPISODE_RETURN: [0, 10] * 200})
+    assert api.run("run")["reward"] == pytest.approx(5, abs=0.5)
+
+
 def test_odd_state_and_exception_details_break_no_route(api):
     for odd in ("text", [1], {"a": None}, 1e308, None):
         fields = ("step", "weights", "optimizer", "vec_normalize", "envs", "replay_buffer")

@@ -81,7 +81,7 @@ def verdict(api, name):
         for alert in alerts
     ]
     run, diagnosis = api.run(name), api.of(name, "diagnosis")
-    shown = [run[field] for field in ("health", "step", "restarts", "reward")]
+    shown = [run[field] for field in ("health", "step", "restarts")] + [str(run["reward"])[:9]]
     return sorted(told), shown, diagnosis["summary"], diagnosis["weights_finite"]
 
 

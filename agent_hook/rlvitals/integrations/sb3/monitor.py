@@ -317,3 +317,8 @@ class _FirstInLine:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._callback, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A user's callback finds it among its `locals`, and may ask what it is."""
+        return type(self._callback)

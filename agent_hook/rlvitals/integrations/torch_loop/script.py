@@ -14,6 +14,7 @@ from rlvitals.recording import arguments, schedules
 
 TOTAL_STEPS = ("total_timesteps", "total_steps", "total_env_steps")
 _CONFIG_NAME = re.compile(r"(?i)(\w+_)?(args|cfg|conf|config|flags|hparams|hps|opts?|params)")
+_CONSTANT = re.compile(r"[A-Z][A-Z\d_]+")  # one capital is a return or a matrix
 _RPO = re.compile(r"(?i)(?<![a-z])rpo(?![a-z])")
 _SETTINGS = {*TOTAL_STEPS, *SEED_SPELLINGS, *(name for each in SPELLINGS.values() for name in each)}
 MOST_SETTINGS, MOST_LISTED, DEPTH = 300, 64, 2
@@ -43,7 +44,7 @@ def settings() -> dict[str, Any]:
             if _holds_settings(str(name).strip("._"), value):
                 found = arguments.as_config(value) | found
     for name, value in () if found else own:
-        if type(value) in (int, float, bool) and (name.isupper() or name in _SETTINGS):
+        if type(value) in (int, float, bool) and (_CONSTANT.fullmatch(name) or name in _SETTINGS):
             found.setdefault(name.lower(), value)
     described = schedules.in_words(dict(list(found.items())[:MOST_SETTINGS]))
     return {str(name): _plain(value, DEPTH) for name, value in described.items()}

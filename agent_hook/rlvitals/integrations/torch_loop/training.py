@@ -45,6 +45,7 @@ NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
     "its logits and σ are not measured."
 )
+NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
@@ -154,7 +155,7 @@ class Training:
         elif step:
             taps.add(at, tally, step, drawn)
             if not taps.has_observations:
-                self._note("No array of numbers was found in its observations, so they are not measured.")
+                self._note(NO_OBSERVATIONS)
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()
 
@@ -286,7 +287,7 @@ class Training:
         self._notes.setdefault(text, False)
 
     def _facts(self) -> Facts:
-        facts = Facts(keeps_episode_window=False, may_reshape_rewards=True)
+        facts = Facts(keeps_episode_window=False, may_reshape_rewards=True, hides_its_counter=True)
         facts.counts_env_steps = bool(self.places)
         if self._envs and self.places:
             self._envs.describe(facts)

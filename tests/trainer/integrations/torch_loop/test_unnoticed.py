@@ -95,7 +95,7 @@ train(env, policy, Relative(policy.parameters()), 200)
 """
 
 
-def test_a_scripted_policy_an_optimiser_with_no_rate_and_a_monitor_of_other_things(attached, server):
+def test_a_scripted_policy_no_rate_and_a_monitor_of_other_things(attached, server):
     attached(ODD_PARTS)
 
     assert len(server.points("job", signals.GRAD_NORM)[0]) == 200

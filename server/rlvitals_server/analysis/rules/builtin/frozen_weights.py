@@ -234,6 +234,6 @@ def _reason(
     held = "" if optimised else "an optimiser that holds other tensors, "
     return (
         "An optimiser holds them, so no gradient reaches them or no step is taken.",
-        f"Look for {held}a .detach() or no_grad between the policy and its loss, a setting that "
-        "allows no gradient steps, or a line search that always fails.",
+        f"Look for {held}a missing backward() or step(), a .detach() or no_grad between the policy "
+        "and its loss, a setting that allows no gradient steps, or a line search that fails.",
     )

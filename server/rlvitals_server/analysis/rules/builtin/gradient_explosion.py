@@ -59,8 +59,8 @@ class GradientExplosion(Rule):
             severity,
             key=series,
             title=f"The {whose}gradient is exploding",
-            summary=f"Its norm before clipping grew {trend.story()}. Clipping hides that until "
-            f"the norm itself overflows.{foretell(forecast, 'that happens', window)}",
+            summary=f"Its norm before clipping grew {trend.story()}. Any clipping hides that "
+            f"until the norm itself overflows.{foretell(forecast, 'that happens', window)}",
             advice=f"{advice.lower_rate(window, trend.step)} If that does not help, "
             "check the scale of observations and rewards, and any loss term of your own.",
             since=trend.onset,

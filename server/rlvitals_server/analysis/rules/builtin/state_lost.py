@@ -15,7 +15,7 @@ from rlvitals_server.analysis.rules.window import Window
 from rlvitals_server.analysis.setup import Setup
 from rlvitals_server.text import number
 
-_RESTORE = "Save it with each checkpoint, and restore it when you resume."
+_RESTORE = "Save what was lost with each checkpoint, and restore it when you resume."
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,12 @@ def _losses(ending: str, before: Snapshot, told: events.State, attempt: Setup) -
     load = attempt.idioms.load.format(algorithm=algorithm)
     if weights_origin(before, attempt.start_state) == "fresh":
         # A new model has none of the old one's state, and saying so once is enough.
-        done = before.weights and before.weights.updates
-        if told.at == "start" and done:
+        if told.at == "start" and before.weights and before.weights.updates:
             yield _Loss(
                 "weights",
                 "Training started over on fresh weights",
-                f"The last attempt ended as {ending} after {done:,.0f} updates, and this one "
-                "does not build on them. If that was meant, `resume=False` makes it a new run.",
+                f"The last attempt ended as {ending} with trained weights, and this one does not "
+                "build on them. If that was meant, another name makes it a new run.",
                 load,
                 "info" if ending == "finished" else "warning",
             )
