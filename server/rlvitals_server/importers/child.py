@@ -77,6 +77,7 @@ class Child:
             number = getattr(signal, name, None)
             if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._note_signal)
+        witness = Witness(command)
         ours, theirs = _channel()
         try:
             # On a terminal and with `2>&1`, one channel for both keeps their order.
@@ -86,7 +87,8 @@ class Child:
             )
         finally:
             os.close(theirs)
-        threading.Thread(target=self._forward, args=(Witness(),), daemon=True).start()
+        self.pid, self._started = self._process.pid, time.monotonic()
+        threading.Thread(target=self._forward, args=(witness,), daemon=True).start()
         self._relay = harmless(relay_after_us)(ours)
         self._copier = threading.Thread(target=self._copy, args=(ours,), daemon=True)
         self._copier.start()
@@ -100,8 +102,12 @@ class Child:
 
     def _forward(self, witness: Witness) -> None:
         while True:
-            number, when = self._unforwarded.get()
-            if not witness.has_reached(self._process.pid, number, when):
+            try:
+                number, when = self._unforwarded.get(timeout=1)
+            except queue.Empty:
+                witness.revive()
+                continue
+            if not witness.has_reached(self.pid, number, when) or when < self._started:
                 self._process.send_signal(number)
 
     def _copy(self, channel: int) -> None:

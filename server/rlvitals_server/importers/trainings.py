@@ -13,7 +13,7 @@ import rlvitals
 from rlvitals import launch
 from rlvitals.protocol.events import Crash, Status
 from rlvitals.recording import check_in
-from rlvitals.recording.writer import Contributor
+from rlvitals.recording.writer import Contributor, Writer
 from rlvitals.transport import courier
 from rlvitals_server.importers.child import CASCADE_SECONDS
 from rlvitals_server.importers.timeline import Piece
@@ -21,6 +21,7 @@ from rlvitals_server.importers.timeline import Piece
 STARTUP_FOLDER = Path(rlvitals.__file__).parent / "integrations" / "startup"
 # A log's numbers wait this long, by when a training has said whether it sends them itself.
 LOG_DELAY_SECONDS = 2.0
+VANISHED = "its process ended abruptly, though the command around it exited with 0"
 
 
 class Trainings:
@@ -78,8 +79,8 @@ class Trainings:
     def _newest(self) -> check_in.CheckIn:
         return max(self._latest.values(), key=lambda each: each.invitation.attempt["started"])
 
-    def finish(self, status: Status, reason: str, exceptions: list[Crash]) -> None:
-        """Record the command's end wherever the trainings could not."""
+    def finish(self, pid: int, status: Status, reason: str, exceptions: list[Crash]) -> None:
+        """Record the end of the command with that `pid` wherever the trainings could not."""
         since = time.monotonic() - CASCADE_SECONDS
         unended = ("running", check_in.EXITED) if status == "crashed" else ("running",)
         died = [
@@ -90,16 +91,18 @@ class Trainings:
             and not _is_alive(latest.pid)
         ]
         courier.close_all()  # since a new one begins with what the dead have left in their spools
-        writers: list[check_in.Heir | Contributor] = [*map(check_in.Heir, died)]
+        writers: list[tuple[Writer, int]] = [(check_in.Heir(each), each.pid) for each in died]
         has_gone_well = all(
             x.status in ("finished", check_in.EXITED) for x in self._latest.values()
         )
         if exceptions and has_gone_well and not died:
-            writers = [Contributor(self._newest().invitation)]  # it failed after its training
-        for writer in writers:
+            writers = [(Contributor(self._newest().invitation), pid)]  # it failed after training
+        for writer, own_pid in writers:
             for exception in exceptions:
                 writer.event(exception)
-            writer.end(status, reason)
+            # Such as behind `| tee`, whose exit code says nothing of a trainer that was killed.
+            is_vague = status == "finished" and own_pid != pid
+            writer.end("stopped" if is_vague else status, VANISHED if is_vague else reason)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -86,7 +86,7 @@ class _Monitor:
         status, reason, exceptions = outcome(code, recent, child.signals, child.last_lines)
         if self._trainings:
             self._trainings.poll(last=True)
-            self._trainings.finish(status, reason, exceptions)
+            self._trainings.finish(child.pid, status, reason, exceptions)
         elif self._own or status == "crashed":
             (self._own or self._open_own()).finish(status, reason, exceptions, recent)
         else:

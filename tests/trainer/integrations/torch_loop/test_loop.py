@@ -416,6 +416,21 @@ def test_a_wrapper_that_was_spared_its_hook_is_seen_once_it_is_used_by_itself(se
     assert done.stdout.split() == ["SyncVectorEnv", "TimeLimit", "SyncVectorEnv"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_a_trainer_that_is_killed_behind_a_pipe_has_not_finished(server, tmp_path):
+    script = "import os, time; from support import plain_loop as p; p.regression(); time.sleep(1)"
+    command = [
+        "sh",
+        "-c",
+        '"$0" -c "$1" | cat',
+        sys.executable,
+        f"{script}; os.kill(os.getpid(), 9)",
+    ]
+    done = call(server, tmp_path, *RLVITALS, "run", "--name", "job", "--", *command)
+
+    assert (done.returncode, server.run("job")["status"]) == (0, "stopped")
+
+
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "os._exit(3)"])
 def test_a_loop_with_no_env_says_so_and_ends_as_its_command_does(server, tmp_path, ending):
     script = "import os, sys, time; from support import plain_loop; plain_loop.regression()"
