@@ -5,6 +5,7 @@ subclass that the object is given for a while: its `__dict__` is untouched, and 
 pickles are of the original class.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,7 +54,9 @@ class Visit:
         if (base := type(self._target)) is not self._base:
             if self._base and base is self._class:  # a call that raised has left it there
                 return
-            self._base, self._class = base, _subclass(self._target, self._methods)
+            self._base = self._class = base
+            with contextlib.suppress(Exception):  # a class may refuse to be derived from
+                self._class = _subclass(self._target, self._methods)
         _set_class(self._target, self._class)
 
     def end(self) -> None:

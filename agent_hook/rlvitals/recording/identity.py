@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -64,6 +65,8 @@ def unnamed(stem: str, project: str, group: str | None, seed: int | None) -> Ide
 
 # Identities whose last attempt in this process has ended.
 _idle: dict[tuple[str, str | None, str], Identity] = {}
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def claim(name: str, project: str, resume: bool, group: str | None) -> Identity:

@@ -1,16 +1,19 @@
 """`VitalsCallback`: monitoring for Stable-Baselines3."""
 
+import os
+import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, SupportsIndex
 
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 
 from rlvitals.guest import harmless, say_once
 from rlvitals.integrations import attaching, patching
-from rlvitals.integrations.sb3 import description, failure, monitor, retries, state
+from rlvitals.integrations.sb3 import description, failure, good_state, monitor, retries, state
 from rlvitals.integrations.sb3.monitor import Monitor
 from rlvitals.protocol import events
 from rlvitals.protocol.aliases.sb3 import SOURCE
@@ -109,6 +112,10 @@ class VitalsCallback(BaseCallback):
             watch.settle()
         return self._attempt is None or self._attempt.flush(timeout)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Other callbacks have it among their `locals`, and a model that is saved may hold them."""
+        return (ConvertCallback, (None,)) if self._attempt else super().__reduce_ex__(protocol)
+
     def _identify(self, model: Any) -> identity.Identity:
         options, seed = self._options, provenance.seed_in(vars(model))
         if options.name is None:
@@ -137,6 +144,8 @@ class VitalsCallback(BaseCallback):
         model, self._waits_for_a_step = self.model, False
         with monitor.transition:
             frame = monitor.learn_frame()
+            if self._attempt and self._attempt.inherited:
+                self._identity = None
             for earlier in (self._monitor, *_monitors.get(id(model), ())):
                 if earlier and earlier.frame is not frame:
                     earlier.abandon()
@@ -240,6 +249,18 @@ def with_ours(callback: Any) -> list[BaseCallback]:
     return callbacks if any(among(callbacks)) else [*callbacks, _Unasked()]
 
 
+class Beside(CallbackList):
+    """The one callback that was given, and ours. An algorithm may call methods of its own on it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "callbacks":
+            raise AttributeError(name)
+        return getattr(self.callbacks[0], name)
+
+    def __reduce_ex__(self, _: SupportsIndex) -> tuple[Any, ...]:
+        return CallbackList, ([],), vars(self)
+
+
 def among(callback: Any) -> Iterator[VitalsCallback]:
     """Ours, in whatever `learn()` takes as its callback."""
     if isinstance(callback, VitalsCallback):
@@ -253,3 +274,14 @@ def _find_recorder(callback: Any) -> retries.Record | None:
     """Where `learn()` is given the callback unasked, a retry may fail before it has been."""
     callbacks = with_ours(callback) if patching.is_left_to_framework else callback
     return next((ours._record_retry for ours in among(callbacks)), None)
+
+
+def _forget_parents_runs() -> None:
+    """Children that each go on with one model are as many trainings."""
+    for table in (_unnamed, _keys, _monitors, good_state.keepers):
+        table.clear()
+    _Unasked._latest, monitor.transition = None, threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parents_runs)

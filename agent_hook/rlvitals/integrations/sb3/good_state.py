@@ -68,6 +68,20 @@ def _copied_normaliser(normaliser: Any) -> Any:
     return copied
 
 
+def _attributes(model: Any) -> dict[str, Any]:
+    """Those that a checkpoint has beside its tensors."""
+    holders, variable_names = model._get_torch_save_params()
+    left_out = {name.partition(".")[0] for name in (*holders, *variable_names)}
+    left_out.update(model._excluded_save_params())
+    data = {
+        name: copy.copy(value) if isinstance(value, deque) else value
+        for name, value in vars(model).items()
+        if name not in left_out
+    }
+    # These may be the very values that went wrong, and a loaded model resets its envs anyway.
+    return data | {"_last_obs": None, "_last_original_obs": None}
+
+
 @dataclass(frozen=True)
 class GoodState:
     """The three parts of an SB3 checkpoint, and the normaliser that goes with it."""
@@ -80,7 +94,7 @@ class GoodState:
     @classmethod
     def of(cls, model: Any) -> "GoodState | None":
         """None if a weight or an optimiser's state is not finite."""
-        holders, variable_names = model._get_torch_save_params()
+        _, variable_names = model._get_torch_save_params()
         try:
             # A buffer may rightly hold an infinity, as an attention mask does.
             buffers = {buffer.data_ptr() for buffer in model.policy.buffers()}
@@ -88,15 +102,7 @@ class GoodState:
             variables = _copied({name: attrgetter(name)(model) for name in variable_names}, set())
         except _NotFinite:
             return None
-        left_out = {name.partition(".")[0] for name in (*holders, *variable_names)}
-        left_out.update(model._excluded_save_params())
-        data = {
-            name: copy.copy(value) if isinstance(value, deque) else value
-            for name, value in vars(model).items()
-            if name not in left_out
-        }
-        # These may be the very values that went wrong, and a loaded model resets its envs anyway.
-        data |= {"_last_obs": None, "_last_original_obs": None}
+        data = _attributes(model)
         return cls(data, parameters, variables, _copied_normaliser(model.get_vec_normalize_env()))
 
     @classmethod
@@ -169,6 +175,8 @@ class Keeper:
 
     def begin(self, model: Any, digest: str) -> None:
         """At the start of `learn()`: the user may have loaded other weights since the last."""
+        if self.state:
+            self.state = replace(self.state, data=_attributes(model) | self.state.data)
         if digest != self._left_digest:
             self._left_digest = digest
             self.renew(model)
@@ -178,15 +186,18 @@ class Keeper:
 
     def leave(self, model: Any, digest: str) -> None:
         self._left_digest, self._left_at = digest, model.num_timesteps
+        if self.state:  # any other attribute may lead back to the model, and keep it alive
+            numbers = {k: v for k, v in self.state.data.items() if isinstance(v, int | float)}
+            self.state = replace(self.state, data=numbers)
 
 
-_keepers: "weakref.WeakKeyDictionary[Any, Keeper]" = weakref.WeakKeyDictionary()
+keepers: "weakref.WeakKeyDictionary[Any, Keeper]" = weakref.WeakKeyDictionary()
 
 
 def keeper_of(model: Any) -> Keeper:
-    if model not in _keepers:
-        _keepers[model] = Keeper()
-    return _keepers[model]
+    if model not in keepers:
+        keepers[model] = Keeper()
+    return keepers[model]
 
 
 def checkpoint_bytes(model: Any) -> int:

@@ -36,10 +36,13 @@ def _init_callback(init: Method, model: Any, /, callback: Any, *args: Any, **kwa
 
 
 @harmless
-def _with_ours(callback: Any) -> list[Any] | None:
-    from rlvitals.integrations.sb3.callback import among, with_ours
+def _with_ours(callback: Any) -> Any:
+    from rlvitals.integrations.sb3.callback import Beside, among, with_ours
 
-    return None if any(among(callback)) else with_ours(callback)
+    if any(among(callback)):
+        return None
+    callbacks = with_ours(callback)
+    return Beside(callbacks) if callbacks[0] is callback else callbacks
 
 
 def _make_old_model(make: Method, /, *args: Any, **kwargs: Any) -> None:

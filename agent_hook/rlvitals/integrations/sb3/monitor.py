@@ -3,6 +3,7 @@
 A callback is not told about exceptions, so the model's own methods are shadowed to see them pass.
 """
 
+import operator
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsIndex
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.type_aliases import RolloutReturn
@@ -317,6 +318,9 @@ class _FirstInLine:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._callback, name)
+
+    def __reduce_ex__(self, _: SupportsIndex) -> tuple[Any, ...]:
+        return operator.getitem, ([self._callback], 0)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

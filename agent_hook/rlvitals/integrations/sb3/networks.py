@@ -363,10 +363,10 @@ class OffPolicyTaps(NetworkTaps):
             step = self._model.num_timesteps
             self._gaussians.add(step, normal.loc.detach(), normal.scale.detach())
 
-    def _last_layer(self, forward: Method, activations: Tensor) -> Any:
-        output = forward(activations)
-        if self.training:
-            self._sample_last_layer(activations, output)
+    def _last_layer(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        if self.training and args:
+            self._sample_last_layer(args[0], output)
         return output
 
 

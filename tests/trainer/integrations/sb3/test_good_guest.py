@@ -1,8 +1,11 @@
 import copy
+import gc
 import subprocess
 import sys
+import weakref
 import zipfile
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -137,6 +140,30 @@ def test_copies_and_checkpoints_hold_no_trace(algorithm, tmp_path):
     with zipfile.ZipFile(tmp_path / "model.zip") as archive:
         assert len(archive.read("data")) < 30_000
     assert Spooled()["hidden_abs_max"].max() < 100
+
+
+class Scheduler(BaseCallback):
+    def rate(self, _):
+        return 1e-3
+
+    def _on_step(self):
+        if self.n_calls == 20:
+            self.model.save(self.path)
+        return True
+
+
+def test_a_model_that_holds_a_callback_can_be_saved_and_is_let_go(tmp_path):
+    scheduler = Scheduler()
+    scheduler.path = tmp_path / "model.zip"
+    model = tiny("PPO", noise_envs(), learning_rate=scheduler.rate)
+    model.learn(64, callback=[scheduler, VitalsCallback(url=NO_SERVER)])
+    model.save(tmp_path / "last.zip")
+    assert b"rlvitals" not in cloudpickle.dumps(scheduler)
+
+    alive = weakref.ref(model)
+    del model, scheduler
+    gc.collect()
+    assert alive() is None
 
 
 def test_a_checkpoint_loads_where_rlvitals_is_not_installed(tmp_path):

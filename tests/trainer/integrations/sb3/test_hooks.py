@@ -1,12 +1,11 @@
 """SB3 attached to. The hooks are global, so it trains in a process of its own."""
 
-import os
-import subprocess
 import sys
-from pathlib import Path
 
-import support
+import pytest
+
 from rlvitals.protocol import signals
+from support.scripts import call
 
 SCRIPT = """
 import rlvitals, torch
@@ -32,11 +31,36 @@ tiny("A2C", noise_envs()).learn(32, Hiding(rlvitals.VitalsCallback("hidden")))
 
 
 def test_every_learn_gets_one_callback(server, tmp_path):
-    variables = {"RLVITALS_URL": server.url, "PYTHONPATH": str(Path(support.__file__).parents[1])}
-    command = [sys.executable, "-c", SCRIPT]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | variables, check=True, timeout=200)
+    done = call(server, tmp_path, sys.executable, "-c", SCRIPT)
+    assert done.returncode == 0, done.stderr
 
     runs = {run["name"]: (run["status"], run["step"]) for run in server.get("runs")["items"]}
     steps = {"cloning": 25, "twice": 64, "recovering": 32, "given": 32, "hidden": 32}
     assert runs == {name: ("finished", step) for name, step in steps.items()}
     assert server.points("twice", signals.LOGIT_GAP)[0] == [*range(2, 65, 2)]
+
+
+FORKS = """
+import multiprocessing, rlvitals
+from stable_baselines3 import A2C
+from stable_baselines3.common.callbacks import ConvertCallback
+class Own(ConvertCallback):
+    def on_batch(self): print("told")
+class Telling(A2C):
+    def collect_rollouts(self, env, callback, *args, **kwargs):
+        callback.on_batch()
+        return super().collect_rollouts(env, callback, *args, **kwargs)
+rlvitals.attach()
+model = Telling("MlpPolicy", "CartPole-v1").learn(5, Own(None))
+for steps in (10, 15):
+    child = multiprocessing.get_context("fork").Process(target=model.learn, args=(steps, Own(None)))
+    child.start(), child.join()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forks_of_a_model_are_runs_of_their_own_and_a_callback_keeps_its_methods(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", FORKS)
+
+    assert done.stdout.split() == ["told"] * 6
+    assert sorted(run["step"] for run in server.get("runs")["items"]) == [5, 10, 15]
