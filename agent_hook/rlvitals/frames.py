@@ -2,13 +2,15 @@
 
 import dis
 import inspect
+import re
 import sys
-from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
 # The frame's own, ours, and that of the call which counts them.
 _REFERENCES_IF_UNSHARED = 3
+# As in `settings = locals()` or `self.settings = vars()`, which make no copy.
+_KEPT = re.compile(r"LOAD_GLOBAL:(locals|vars) (\w*CALL\w*:0 )+(LOAD_\w+:\w+ STORE_ATTR|STORE_)")
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -31,11 +33,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
 
 
 def _keeps_its_locals(code: CodeType) -> bool:
-    """As in `settings = locals()`."""
-    if "locals" not in code.co_names:
+    if not {"locals", "vars"} & {*code.co_names}:
         return False
-    steps = (each for each in dis.get_instructions(code) if "CALL" not in each.opname)
-    return any(
-        one.argval == "locals" and other.opname.startswith(("STORE", "LOAD"))
-        for one, other in pairwise(steps)
-    )
+    steps = (f"{each.opname}:{each.argval} " for each in dis.get_instructions(code))
+    return _KEPT.search("".join(steps)) is not None

@@ -15,8 +15,9 @@ from torch import Tensor
 from rlvitals.guest import install
 from rlvitals.probes.compiled import is_traced
 
-# Called with the parameters, and with their gradients' norm if PyTorch has worked it out.
-Listener = Callable[[list[Tensor], Tensor | None], object]
+# Called with the parameters, their gradients' norm if PyTorch has worked it out, and whether they
+# are clipped by value.
+Listener = Callable[[list[Tensor], Tensor | None, bool], object]
 
 _listeners: tuple[Listener, ...] = ()
 _patches: dict[tuple[Any, str], Any] = {}
@@ -52,6 +53,7 @@ def _patched_clipping(original: Callable[..., Any]) -> Callable[..., Any]:
     # Someone else's function may do anything, so only PyTorch's own is relied on.
     code = getattr(inspect.unwrap(original), "__code__", None)
     hands_on_its_norm = code is not None and _SCALING[1] in code.co_names
+    is_by_value = "value" in getattr(original, "__name__", "")
 
     def clip(parameters: Any, *args: Any, **kwargs: Any) -> Any:
         if is_traced():
@@ -61,7 +63,7 @@ def _patched_clipping(original: Callable[..., Any]) -> Callable[..., Any]:
         _call.gives_norm = hands_on_its_norm and len(args) + len(kwargs) == 1
         try:
             for listener in () if _call.gives_norm else _listeners:
-                listener(parameters, None)
+                listener(parameters, None, is_by_value)
             return original(parameters, *args, **kwargs)
         finally:
             _call.gives_norm = None
@@ -77,7 +79,7 @@ def _patched_scaling(original: Callable[..., Any]) -> Callable[..., Any]:
         gives_norm = getattr(_call, "gives_norm", None)
         if gives_norm is not False and len(args) > 2 and isinstance(args[0], list):
             for listener in _listeners:
-                listener(args[0], args[2] if gives_norm else None)
+                listener(args[0], args[2] if gives_norm else None, False)
         return original(*args, **kwargs)
 
     return scale

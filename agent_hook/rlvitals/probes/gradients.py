@@ -44,7 +44,7 @@ class _Watched:
         self.name, self.optimizer = name, optimizer
         self.may_scale = getattr(optimizer, "_step_supports_amp_scaling", False)
         self.gradients: Reading | None = None
-        self.clipped_from: Tensor | None = None
+        self.clipped_from: tuple[int, bool] | None = None
         # A `step` that calls its parent class's may run the hooks twice. None until either has run.
         self.is_stepping: bool | None = None
         self.weights = Measure(0.0)
@@ -123,16 +123,18 @@ class GradientProbe:
 
     # The hooks are not `harmless`, whose own call costs as much as they do.
 
-    def before_clipping(self, parameters: list[Tensor], norm: Tensor | None) -> None:
+    def before_clipping(
+        self, parameters: list[Tensor], norm: Tensor | None, is_by_value: bool = False
+    ) -> None:
         """For a trainer that clips or replaces gradients by its own code."""
         try:
             for watched in self._watched.values():
                 if not (share := watched.share_of(parameters)):
                     continue
-                # Clipping in parts is measured at the first part. The same part coming again
+                # Clipping in parts is measured at the first part. The same clip coming again
                 # means that the last step was skipped, as mixed precision does on an overflow.
-                if watched.clipped_from is None or watched.clipped_from is parameters[0]:
-                    watched.clipped_from = parameters[0]
+                if watched.clipped_from in (None, clip := (id(parameters[0]), is_by_value)):
+                    watched.clipped_from = clip
                     is_given = share == "all" and norm is not None and norm.is_cpu
                     if is_given and math.isfinite(size := norm.item()):  # type: ignore[union-attr]
                         watched.gradients = size * size

@@ -29,11 +29,13 @@ def weight():
     return torch.zeros(1, requires_grad=True)
 
 
-def test_a_gradient_is_measured_before_its_values_are_clipped(weight):
+@pytest.mark.parametrize("ways", [["value"], ["value", "norm"], ["norm", "value"]])
+def test_a_gradient_is_measured_before_its_first_clip(weight, ways):
     optimizer = torch.optim.SGD([weight], 0.1)
 
     def step():
-        torch.nn.utils.clip_grad_value_([weight], 0.5)
+        for way in ways:
+            getattr(torch.nn.utils, f"clip_grad_{way}_")([weight], 0.5)
         optimizer.step()
 
     assert measured(weight, [optimizer], step)[signals.GRAD_NORM] == [100] * 3

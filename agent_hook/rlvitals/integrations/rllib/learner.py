@@ -146,7 +146,7 @@ class _LearnerPost(Post):
             for name, optimizer in self._learner.get_optimizers_for_module(_ALL_POLICIES):
                 self._gradients.watch(name, optimizer, named)
 
-    def _learn_from(self, update: Method, batch: Any, /) -> Any:
+    def _learn_from(self, update: Method, batch: Any, /, *args: Any, **kwargs: Any) -> Any:
         if new := batch.keys() - self._trained.keys():
             self._watch(new)
         if not self._minibatches:
@@ -156,7 +156,7 @@ class _LearnerPost(Post):
         looks = (is_due or self._minibatches == self._last_count) and not self._is_compiled
         taps = (self._tap_networks(batch) or []) if looks else []
         try:
-            result = update(batch)
+            result = update(batch, *args, **kwargs)
         except Exception as error:
             self._update_failed(error)
             raise
@@ -192,11 +192,11 @@ class _LearnerPost(Post):
             if isinstance(values := outputs[policy].get("qf_preds"), Tensor) and values.ndim:
                 self._values.add(self._step, values.detach())
 
-    def _last_layer(self, forward: Method, activations: Tensor, /) -> Any:
-        if self._hidden.wanted > 0:
+    def _last_layer(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:
+        if self._hidden.wanted > 0 and args and isinstance(activations := args[0], Tensor):
             # A batch may be in the order of time, in which neighbours are alike.
             self._hidden.add(activations[:: max(1, len(activations) // self._hidden.wanted)])
-        return forward(activations)
+        return forward(*args, **kwargs)
 
     @harmless
     def _compare(self, batch: Any, outputs: Any) -> None:

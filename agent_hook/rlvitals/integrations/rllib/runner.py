@@ -198,9 +198,9 @@ class _RunnerPost(Post):
             self._steps_in_sample = 0  # as RLlib counts them
         return make_env(*args, **kwargs)
 
-    def _step(self, step: Method, actions: Any, /) -> Any:
+    def _step(self, step: Method, actions: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._actions = actions
-        result = self._call_env(step, actions)
+        result = self._call_env(step, actions, *args, **kwargs)
         if self._feed and self._is_sampling and isinstance(result, tuple):
             self._steps_in_sample += self._envs
             self._feed.after_step(result)

@@ -180,9 +180,10 @@ class Training:
         self._progress()
         return result
 
-    def _log_result(self, log_result: Method, result: Mapping[str, Any]) -> Any:
-        self._unlogged = result  # to which the user's callbacks may add
-        outcome = self._watching(log_result, result)
+    def _log_result(self, log_result: Method, /, *args: Any, **kwargs: Any) -> Any:
+        # The user's callbacks may add to it.
+        self._unlogged = args[0] if args else kwargs.get("result")
+        outcome = self._watching(log_result, *args, **kwargs)
         self._log()
         return outcome
 

@@ -1,14 +1,13 @@
 """See the outermost `step` and `reset` of every env, and where in the script each is called."""
 
 import functools
-import inspect
 import operator
 import sys
 import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, Protocol
 
 from rlvitals.guest import report_fault
@@ -44,6 +43,8 @@ class Listener(Protocol):
     def on_env_error(self, call: Call, error: Exception) -> object: ...
 
 
+# Replaced where there is PyTorch, which would otherwise compile the probes along with a step.
+is_traced: Callable[[], bool] = bool
 _listener: Listener | None = None
 _hooked: set[type] = set()
 # The classes of the envs that the script itself has reset, with their bases.
@@ -79,7 +80,7 @@ def _note_outermost(kind: type) -> None:
 def _hook_method(kind: type, name: str) -> None:
     """Where it is defined. A copy in a subclass would hide the classes that come between."""
     owner = next((base for base in kind.__mro__ if name in vars(base)), None)
-    if owner and inspect.isfunction(method := vars(owner)[name]):
+    if owner and type(method := vars(owner)[name]) is FunctionType:
         hook = _Hooked(_watching(method, is_step=name == "step"))
         functools.update_wrapper(hook, method)
         hook.is_mixin = not issubclass(owner, tuple(_hooked))
@@ -112,11 +113,19 @@ class _Hooked(functools.partial[Any]):
 
     def __get__(self, env: Any, _: type | None = None) -> Method:
         if env is None:
-            return self.__wrapped__
+            return self
         # A wrapper's call to the env within is none of ours, nor is a game that is no env.
         if this_thread.is_in_env or (self.is_mixin and not isinstance(env, tuple(_hooked))):
             return MethodType(self.__wrapped__, env)
         return MethodType(self, env)
+
+    def __getattr__(self, name: str) -> Any:
+        """Scripts look at its code to see whether `reset` takes a seed."""
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ([self.__wrapped__], 0)
@@ -124,7 +133,7 @@ class _Hooked(functools.partial[Any]):
 
 def _watching(method: Method, is_step: bool) -> Method:
     def watched(env: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (listener := _listener) is None or this_thread.is_in_env:
+        if is_traced() or (listener := _listener) is None or this_thread.is_in_env:
             return method(env, *args, **kwargs)
         call = Call(env, place_of(sys._getframe(1)), args, kwargs, time.perf_counter())
         this_thread.is_in_env = True

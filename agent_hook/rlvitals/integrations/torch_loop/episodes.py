@@ -1,8 +1,10 @@
 """The episodes of a loop's envs: as a wrapper reports them, or else counted here."""
 
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -42,21 +44,22 @@ class _Cuts:
 
     def __init__(self) -> None:
         self._longest = 0
-        # By env, the steps from one such reset to the next: the last in full, and the present.
+        # By env: what the steps between such resets are all multiples of, and those since the last.
         self._periods: dict[int, int] = {}
         self._steps: Counter[int] = Counter()
-
-    def ends(self, env: int, length: int) -> bool:
-        period = self._steps[env] + length
-        is_periodic = period > length and period == self._periods.get(env, period)
-        return length >= self._longest or not is_periodic
 
     def note(self, env: int, length: int) -> None:
         self._longest = max(self._longest, length)
         self._steps[env] += length
 
-    def begin(self, env: int) -> None:
-        self._periods[env] = self._steps.pop(env)
+    def ends(self, env: int, length: int) -> bool:
+        """Of the episode that was last noted."""
+        if length == self._longest:
+            return True
+        is_first, steps = env not in self._periods, self._steps.pop(env)
+        # What came before the first may include a warm-up.
+        period = self._periods[env] = 0 if is_first else math.gcd(self._periods[env], steps)
+        return 0 < period <= length
 
 
 class Tally:
@@ -69,7 +72,12 @@ class Tally:
         kinds = [f"{k.__module__}.{k.__name__}" for layer in layers for k in type(layer).__mro__]
         # Any other is known when it first reports.
         self.is_reported = any(map(_REPORTER.fullmatch, kinds))
-        self._is_normalised = any(name in kind for kind in kinds for name in _NORMALISERS)
+        # A sum of normalised rewards shrinks as the policy learns, and is no reward curve. Nor can
+        # a sum on any other scale stand beside a wrapper's.
+        outer = takewhile(lambda kind: not _REPORTER.fullmatch(kind), kinds)
+        changers = (*_NORMALISERS, "RewardWrapper") if self.is_reported else _NORMALISERS
+        self._is_rescaled = any(name in kind for kind in outer for name in changers)
+        self.is_blind = False  # whether an episode has been left out for that
         modes = (getattr(layer, "__dict__", {}).get("metadata") for layer in layers)
         mode = next((m["autoreset_mode"] for m in modes if m and "autoreset_mode" in m), "")
         self._resets_at_next_step = self.width is not None and "NEXT" in str(mode).upper()
@@ -78,14 +86,9 @@ class Tally:
         # Those that will show a new episode at their next step, and whether the last was cut short.
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
-        self._cuts, self._has_ends = _Cuts(), False
+        self._cuts = _Cuts()
         # A script that steps one env may end an episode itself, of which no wrapper tells.
         self.counts = not self.is_reported or self.width is None
-
-    @property
-    def is_blind(self) -> bool:
-        """A sum of normalised rewards shrinks as the policy learns, and is no reward curve."""
-        return self._is_normalised and self._has_ends and not self.is_reported
 
     def count(self, rewards: Array) -> None:
         """For a step of all the envs at which no episode begins or ends."""
@@ -118,11 +121,12 @@ class Tally:
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         for row, was_cut in step.ended.items():
-            self._has_ends = True
             if row in step.episodes:
-                self.is_reported = True
-                self._episodes.pending.append((at, *step.episodes[row], self.first + envs[row]))
-            self._finish(at, envs[row], counts=not self.is_reported)
+                self.is_reported, (total, length) = True, step.episodes[row]
+                is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
+                self._is_rescaled |= length == self._lengths[envs[row]] and not is_same
+                self._episodes.pending.append((at, total, length, self.first + envs[row]))
+            self._finish(at, envs[row], was_reset=False)
             if row in step.replaced:
                 began[row] = was_cut
             else:
@@ -134,9 +138,7 @@ class Tally:
         for env in range(len(self._lengths)) if envs is None else envs:
             if self._lengths[env]:
                 self.beginning[env] = True
-                length = int(self._lengths[env])
-                self._finish(at, env, counts=self.counts and self._cuts.ends(env, length))
-                self._cuts.begin(env)
+                self._finish(at, env, was_reset=True)
             elif self.is_reported:
                 self.beginning.setdefault(env, True)
 
@@ -145,9 +147,11 @@ class Tally:
         self._returns[:] = self._lengths[:] = 0
         self._uncounted = []
 
-    def _finish(self, at: int, env: int, counts: bool) -> None:
-        self._cuts.note(env, int(self._lengths[env]))
-        if counts and not self._is_normalised:
-            episode = (at, self._returns[env], self._lengths[env], self.first + env)
-            self._episodes.pending.append(episode)
+    def _finish(self, at: int, env: int, was_reset: bool) -> None:
+        length = int(self._lengths[env])
+        self._cuts.note(env, length)
+        if self._cuts.ends(env, length) if was_reset else not self.is_reported:
+            self.is_blind |= self._is_rescaled
+            if not self._is_rescaled:
+                self._episodes.pending.append((at, self._returns[env], length, self.first + env))
         self._returns[env] = self._lengths[env] = 0

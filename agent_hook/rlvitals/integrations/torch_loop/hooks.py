@@ -105,8 +105,11 @@ def _hook_optimizers() -> None:
         register_optimizer_step_pre_hook,
     )
 
+    from rlvitals.integrations.torch_loop import env_hooks
     from rlvitals.probes.compiled import is_traced
     from rlvitals.probes.gradients import has_closure
+
+    env_hooks.is_traced = is_traced
 
     def on_step(is_over: bool, optimizer: Any, args: Any, kwargs: Any) -> None:
         # A closure, as Lightning's, may step the env before the update begins.

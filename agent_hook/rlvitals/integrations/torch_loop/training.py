@@ -46,6 +46,7 @@ NO_OUTPUTS = (
     "its logits and σ are not measured."
 )
 NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
+RESCALED = "Its rewards are rescaled, so episodes that no wrapper reports are left out."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
@@ -302,7 +303,7 @@ class Training:
             self._config.facts = facts
             self._hub.buffer.add_event(events.Config(facts=facts))
         if self._envs and self._envs.is_blind:
-            self._note("Its rewards are normalised and no wrapper reports episodes' own returns.")
+            self._note(RESCALED)
         if self.networks and self.networks.is_stepped_unseen:
             self._note("Its updates are compiled, so its gradients and weights are not measured.")
         if self._method.excuse and self._method.has_policy_gradient:

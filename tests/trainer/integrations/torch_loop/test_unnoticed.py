@@ -38,7 +38,7 @@ def attached(server, tmp_path):
 
 
 UNNOTICED = """
-import cloudpickle, pickle, sys, types, weakref
+import cloudpickle, inspect, pickle, sys, types, weakref
 from torch.multiprocessing.reductions import StorageWeakRef
 optax = sys.modules["optax"] = types.ModuleType("optax")
 exec("def adam(): pass", elsewhere := {"__name__": "optax._src.alias"})
@@ -62,6 +62,10 @@ hooked = [utils.clip_grad_norm_, utils.clip_grad_value_, optax.adam, Categorical
 print(b"rlvitals" not in pickle.dumps(hooked))
 print(b"rlvitals" not in cloudpickle.dumps([*hooked, env, env.step, Mine.reset]))
 
+print(inspect.getfullargspec(env.step).args == ["self", "action"] and bool(env.reset.__code__))
+torch.compile(lambda action: env.step(action.item()), backend="eager")(torch.zeros(1))
+print(torch._dynamo.utils.counters["frames"]["total"] < 10)
+
 class Shaped(Game):
     def step(self, action): return None, 100.0, False, False, {}
 class Both(Mine, Shaped): pass
@@ -81,7 +85,7 @@ print(sum(not each.expired() for each in storages) == 2)
 
 
 def test_variables_pickles_methods_and_memory_are_as_without_us(attached):
-    assert attached(UNNOTICED) == ["True"] * 7
+    assert attached(UNNOTICED) == ["True"] * 9
 
 
 ODD_PARTS = """
@@ -89,17 +93,24 @@ class Relative(torch.optim.Optimizer):
     def __init__(self, weights): super().__init__(weights, {"lr": None})
     def step(self): pass
 class TemperatureMonitor(gym.Wrapper): pass
+def main(gamma=0.9):
+    settings, policy = dict(locals()), torch.jit.script(network(4, 2))
+    optimizer, kind = Relative(policy.parameters()), TemperatureMonitor
+    step, reset = kind.step, kind.reset
+    kind.step, kind.reset = lambda *a: step(*a), lambda env, **k: reset(env, **k)
+    train(kind(gym.make("CartPole-v1")), policy, optimizer, 200)
 rlvitals.attach("job")
-env, policy = TemperatureMonitor(gym.make("CartPole-v1")), torch.jit.script(network(4, 2))
-train(env, policy, Relative(policy.parameters()), 200)
+main()
 """
 
 
-def test_a_scripted_policy_no_rate_and_a_monitor_of_other_things(attached, server):
+def test_odd_optimisers_networks_and_wrappers_cost_no_series(attached, server):
     attached(ODD_PARTS)
 
     assert len(server.points("job", signals.GRAD_NORM)[0]) == 200
     assert 100 < sum(server.points("job", signals.EPISODE_RETURN)[1]) <= 200
+    config = server.get(f"runs/{server.run('job')['id']}")["config"]
+    assert config["hyperparameters"] == {"gamma": 0.9}
 
 
 # The capture is a stand-in, in which waiting for the device would be an error.
