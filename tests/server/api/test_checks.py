@@ -3,6 +3,8 @@ import pytest
 
 from rlvitals.protocol import signals as s
 from rlvitals_server.analysis.rules.builtin import all_rules
+from rlvitals_server.analysis.rules.checks import headline
+from rlvitals_server.analysis.rules.learning import Standing
 from support.trainers import FakeTrainer
 
 STEPS = np.arange(20, 120_001, 20)
@@ -75,3 +77,8 @@ def test_each_state_and_its_reason(api, home):
         "new": "waiting: This rule is newer",
     }.items():
         assert found[rule].startswith(opening)
+
+
+def test_a_rise_that_may_be_noise_is_not_denied():
+    standing = Standing(1, "flat", "reward", first=112, best=386, recent=386)
+    assert headline(standing, {}, False).startswith("No sure gain: 112 → 386")

@@ -67,10 +67,11 @@ def headline(standing: Standing, counts: Mapping[str, int] | None, is_running: b
 def _progress(standing: Standing, is_running: bool) -> str:
     first, best, recent = (number(x or 0) for x in (standing.first, standing.best, standing.recent))
     of = "" if standing.measure == "reward" else f"{standing.measure} "
+    flat = "No sure gain" if standing.seems_higher else "Not improving"
     return {
         "improving": f"Improving: {of}{first} → {recent}",
         "fallen": f"Fallen: {of}{best} → {recent}",
-        "flat": f"Not improving: {of}{first} → {recent}",
+        "flat": f"{flat}: {of}{first} → {recent}",
         "too_early": f"Too {'early' if is_running else 'short'} to tell whether it learns",
         "unknown": "No reward to judge",
     }[standing.learning]

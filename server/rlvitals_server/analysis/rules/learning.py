@@ -38,6 +38,12 @@ class Standing:
         return self.learning == "improving"
 
     @property
+    def seems_higher(self) -> bool:
+        """By so much that a reader would take it for a gain, though it may be noise."""
+        first, recent = self.first or 0, self.recent or 0
+        return recent - first > 0.25 * max(abs(first), abs(recent))
+
+    @property
     def series(self) -> str:
         """The one to show for it."""
         return _SERIES.get(self.measure, signals.REWARD_MEAN)

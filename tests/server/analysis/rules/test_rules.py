@@ -500,3 +500,9 @@ def test_a_harmful_update_is_dated_and_a_schedule_is_given_as_measured():
     assert alert.since == 12_032
     assert "its KL divergence was 30" in alert.summary
     assert "Lower learning_rate: it is 0.001, and has been 0.5." in alert.advice
+
+
+def test_logits_have_not_begun_to_explode_while_their_gap_is_ordinary():
+    gaps = curve(lambda t: np.where(t < 12_000, np.minimum(t / 500, 5), 200))
+    (alert,) = judge({s.LOGIT_GAP: gaps})
+    assert 11_000 < alert.since <= 12_000

@@ -10,6 +10,8 @@ from rlvitals_server.text import number
 
 # exp(-104) is 0 in float32.
 PROBABILITY_UNDERFLOWS = 104.0
+# Any policy that learns reaches such a gap, so a fault has not begun before it.
+ORDINARY_GAP = 10.0
 
 
 class LogitSettings(RuleSettings):
@@ -46,6 +48,8 @@ class LogitExplosion(Rule):
         trend, gap = Trend(self.state, floor=1.0, early=1), self.settings.gap
         for step, peak in stretches.peaks(self.state, points, window):
             trend.add(step, peak)
+            if peak <= ORDINARY_GAP:
+                self.state["ordinary_at"] = step
             # The largest logit alone may be an offset that they all share, unless it has grown.
             if trend.level >= gap and (series == signals.LOGIT_GAP or trend.growth >= 10):
                 # Logits go on growing after a task is solved, and that does no harm.
@@ -78,7 +82,7 @@ class LogitExplosion(Rule):
             title=title,
             summary=summary,
             advice=remedy,
-            since=trend.onset,
+            since=max(trend.onset, self.state.get("ordinary_at", 0)),
             series=series,
             limit=PROBABILITY_UNDERFLOWS,
             forecast=forecast,

@@ -58,10 +58,11 @@ class NotLearning(Rule):
     def _report(self, standing: Standing, start: int, window: Window) -> None:
         if standing.learning != "flat" or self.open:
             return
+        outcome = "shows no sure gain" if standing.seems_higher else "has not improved"
         self.fire(
             standing.step,
             "info",
-            title=f"The {standing.measure} has not improved",
+            title=f"The {standing.measure} {outcome}",
             summary=f"It began at {number(standing.first or 0)} and is "
             f"{number(standing.recent or 0)} after {standing.step - start:,} steps, which shows "
             "no gain beyond its noise.",
