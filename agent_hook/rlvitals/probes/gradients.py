@@ -57,14 +57,14 @@ class _Watched:
         self.parameters: list[Tensor] = [
             p for g in self.optimizer.param_groups for p in g["params"]
         ]
-        self.owners, self._ids = self.parameters, set(map(id, self.parameters))
+        self.owners, self.ids = self.parameters, frozenset(map(id, self.parameters))
         self._clipped: list[Tensor] = []
         self._share: _Share = None
 
     def share_of(self, clipped: list[Tensor]) -> _Share:
         """How much of the norm over `clipped` is its own. A target network adds nothing."""
         if len(clipped) != len(self._clipped) or not all(map(is_, clipped, self._clipped)):
-            if (own := self._ids).isdisjoint(map(id, clipped)):
+            if (own := self.ids).isdisjoint(map(id, clipped)):
                 return None
             has_others = any(id(p) not in own and p.grad is not None for p in clipped)
             self._clipped = list(clipped)
@@ -92,6 +92,8 @@ class GradientProbe:
         self._hub = hub
         self._watched: dict[Optimizer, _Watched] = {}
         self._first: _Watched | None = None
+        # Of each set of weights that has been stepped, however many optimisers have held it.
+        self._squares: dict[frozenset[int], float] = {}
         self._names: dict[int, str] = {}
         self._handles: list[Any] = []
         self._pending: deque[_GradientStep] = deque()
@@ -251,7 +253,8 @@ class GradientProbe:
                     culprit = row.watched.parameters[weight.first_bad]
                     self._describe(out, row.step, "weights", row.watched, culprit)
                 bad = sum(watched.weights.nonfinite for watched in everyone)
-                square = sum(watched.weights.square for watched in everyone)
+                self._squares[row.watched.ids] = weight.square
+                square = sum(self._squares.values())
                 weight_norms.append((row.step, np.float32(math.sqrt(square))))
             bad_weights.append(bad)
 

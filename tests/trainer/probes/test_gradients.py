@@ -59,6 +59,13 @@ def test_a_rate_that_is_a_tensor_is_taken_as_it_was(weight):
     assert series[signals.LEARNING_RATE] == [1, 0.5, 0.25]
 
 
+def test_weights_count_once_however_many_optimisers_hold_them(weight):
+    weight.data += 3
+    optimizers = [torch.optim.SGD([weight], 0.0) for _ in range(3)]
+    series = measured(weight, optimizers, lambda: [each.step() for each in optimizers])
+    assert set(series[signals.WEIGHT_NORM]) == {3}
+
+
 def test_an_optimiser_that_is_never_stepped_does_not_take_the_main_series(weight):
     idle, used = (torch.optim.SGD([weight], 0.1) for _ in range(2))
     assert measured(weight, [idle, used], used.step)[signals.GRAD_NORM] == [100] * 3

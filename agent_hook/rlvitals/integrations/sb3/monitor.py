@@ -22,7 +22,7 @@ from rlvitals.integrations.sb3.brake import Brake, Halt
 from rlvitals.integrations.sb3.instruments import Instruments
 from rlvitals.integrations.sb3.recorder import Recorder
 from rlvitals.probes.shadow import Shadow
-from rlvitals.protocol import events
+from rlvitals.protocol import events, signals
 from rlvitals.recording import crashes, watchdog
 from rlvitals.recording.attempt import Attempt
 
@@ -166,6 +166,10 @@ class Monitor:
             self._shadows.pop().remove()
         self.instruments.remove()
         closing = state.closing(self.model)
+        has_probe = self.instruments.networks.gradients.has_seen_a_step  # a random search has none
+        if closing.weights and closing.weights.finite is False and not has_probe:
+            bad = sum(int((~each.isfinite()).sum()) for each in self.model.policy.parameters())
+            self.attempt.buffer.add_row(self.model.num_timesteps, {signals.NONFINITE_WEIGHTS: bad})
         self.attempt.event(events.State("latest", closing))
         self._recorder.leave(state.digest(closing))
 

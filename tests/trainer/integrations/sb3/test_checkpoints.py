@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 import torch
+from sb3_contrib import ARS
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
@@ -93,6 +94,14 @@ def test_weights_that_are_not_finite_are_never_saved(home):
     assert (
         max(file["counter"] for file in Spooled().heard("checkpoints")[-1]["data"]["files"]) < 200
     )
+
+
+def test_weights_that_no_optimiser_ruined_are_not_called_finite(server):
+    model, vitals = ARS("LinearPolicy", "CartPole-v1", n_delta=1), VitalsCallback("run", server.url)
+    model.learn(100, [vitals, At(40, lambda _: model.weights.fill_(torch.nan))])
+    assert vitals.flush()
+    found = server.of("run", "diagnosis")
+    assert (found["cause"], found["weights_finite"]) == ("nonfinite_weights", False)
 
 
 def test_weights_that_cannot_be_measured_are_never_called_good(home):
