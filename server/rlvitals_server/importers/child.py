@@ -70,7 +70,7 @@ class Child:
         self.last_lines: deque[str] = deque(maxlen=40)
         self._raised: deque[tuple[float, Raised]] = deque(maxlen=8)
         self._splitter, self._scanner = LineSplitter(), ExceptionScanner()
-        self._lock, self._writing = threading.Lock(), False
+        self._lock, self._writing, self._is_in_alert = threading.Lock(), False, False
         self._heard = time.monotonic()
         self._unforwarded: queue.SimpleQueue[tuple[int, float]] = queue.SimpleQueue()
         for name in _FORWARDED:
@@ -131,6 +131,12 @@ class Child:
             if final:
                 lines += [line for line in [self._splitter.rest()] if line[1]]
             for number, text in lines:
+                # A trainer's own alerts quote exceptions that it has already reported.
+                self._is_in_alert = text.startswith("rlvitals: ") or (
+                    self._is_in_alert and text.startswith("  ") and not self._scanner.is_inside
+                )
+                if self._is_in_alert:
+                    continue
                 # An exception is known to be complete only at the next line, which may come late.
                 self._raised += [(self._heard, each) for each in self._scanner.feed(number, text)]
                 self._heard = time.monotonic()

@@ -13,6 +13,7 @@ _CARRIERS = {
     "multiprocessing.pool": ("ExceptionWithTraceback", "__init__"),
     "concurrent.futures.process": ("_ExceptionWithTraceback", "__init__"),
     "joblib.externals.loky.process_executor": ("_ExceptionWithTraceback", "__init__"),
+    "hydra.core.utils": ("JobReturn", "__setattr__"),
     "ray.exceptions": ("RayTaskError", "__init__"),
     "ray.air._internal.util": ("RunnerThread", "_propagate_exception"),
 }
@@ -21,11 +22,13 @@ _CARRIERS = {
 def listen(end: Callable[[BaseException | None], object], trains_here: Callable[[], bool]) -> None:
     """`trains_here` says whether the calling thread is the training's."""
     earlier, earlier_in_threads = sys.excepthook, threading.excepthook
+    # Their types, by id. A sweep goes on after a job's exception, and may raise it at its end.
+    carried: dict[int, type] = {}
 
     def in_script(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        end(error)
+        end(None if carried.get(id(error)) is kind else error)
         earlier(kind, error, trace)
 
     def in_thread(failure: threading.ExceptHookArgs) -> None:
@@ -37,6 +40,7 @@ def listen(end: Callable[[BaseException | None], object], trains_here: Callable[
         # A carrier that has come from another process is made too, as it is unpickled.
         error = sys.exc_info()[1]
         if error and any(error is each for each in (*args, *kwargs.values())) and trains_here():
+            carried[id(error)] = type(error)
             end(error)
         return carry(*args, **kwargs)
 

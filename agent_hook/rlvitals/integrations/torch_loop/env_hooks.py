@@ -136,6 +136,8 @@ def _watching(method: Method, is_step: bool) -> Method:
         if is_traced() or (listener := _listener) is None or this_thread.is_in_env:
             return method(env, *args, **kwargs)
         call = Call(env, place_of(sys._getframe(1)), args, kwargs, time.perf_counter())
+        if kwargs and type(options := kwargs.get("options")) is dict:
+            call.kwargs = {**kwargs, "options": {**options}}  # a vector env takes its mask out
         this_thread.is_in_env = True
         try:
             result = method(env, *args, **kwargs)

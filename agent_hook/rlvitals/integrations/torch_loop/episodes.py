@@ -1,5 +1,6 @@
 """The episodes of a loop's envs: as a wrapper reports them, or else counted here."""
 
+import inspect
 import math
 import re
 from collections import Counter, deque
@@ -78,8 +79,9 @@ class Tally:
         changers = (*_NORMALISERS, "RewardWrapper") if self.is_reported else _NORMALISERS
         self._is_rescaled = any(name in kind for kind in outer for name in changers)
         self.is_blind = False  # whether an episode has been left out for that
-        modes = (getattr(layer, "__dict__", {}).get("metadata") for layer in layers)
-        mode = next((m["autoreset_mode"] for m in modes if m and "autoreset_mode" in m), "")
+        tables = (inspect.getattr_static(layer, "metadata", None) for layer in layers)
+        modes = (each.get("autoreset_mode") for each in tables if isinstance(each, dict))
+        mode = next(filter(None, modes), "")
         self._resets_at_next_step = self.width is not None and "NEXT" in str(mode).upper()
         self._returns = np.zeros(self.width or 1)
         self._lengths = np.zeros(self.width or 1, int)

@@ -118,7 +118,7 @@ def _hook_optimizers() -> None:
         if id(optimizer) not in _noted:  # a copy, or one that a forked worker has inherited
             _note(optimizer)
         elif _loop:
-            _loop.on_update()
+            _loop.on_update(optimizer)
 
     register_optimizer_step_pre_hook(functools.partial(on_step, False))
     register_optimizer_step_post_hook(functools.partial(on_step, True))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from rlvitals.guest import harmless
 from rlvitals.integrations import patching
 from rlvitals.integrations.torch_loop import endings, env_hooks
+from rlvitals.integrations.torch_loop.agents import MIXED, Agents
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.places import EVALUATION, Place, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
@@ -39,7 +40,7 @@ class Loop:
     def __init__(self) -> None:
         self._training: Training | None = None
         self._candidates: list[Training] = []  # the one that was last active is last
-        self._scalars = Scalars()
+        self._scalars, self._agents = Scalars(), Agents()
         self.draws: deque[Draw] = deque(maxlen=MOST_DRAWS)
         self._optimizers: list[weakref.ref[Optimizer]] = []
         # Those with weights of their own that were made since the training began.
@@ -68,9 +69,10 @@ class Loop:
         """In a forked child, or where something else watches this process."""
         self._is_silent = True
         self.hook_envs()
-        for each in filter(None, (self._training, *self._candidates)):
-            each.remove()
-        self._training, self._candidates = None, []
+        self._drop_candidates()
+        if self._training:
+            self._training.remove()
+        self._training = None
         if self._hears_torch:
             from rlvitals.integrations import distributions
 
@@ -82,7 +84,7 @@ class Loop:
         training = self._training
         if training and self._newcomers and (self._was_reset or not training.knows(call.env)):
             training = self._end_for_newcomers()
-        if training is None:
+        if training is None or self._agents.is_in_doubt:
             self._step_candidate(call, result)
         elif call.place in training.places or training.owns(call):
             self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
@@ -99,14 +101,14 @@ class Loop:
             candidate.adopt(call.place)
         candidate.step(call, result)
         if (now := time.monotonic()) >= self._next_look:
+            candidate.limit_memory()
             self._next_look = now + LOOK_SECONDS
             held = self._live(self._newcomers or self._optimizers)
             is_unused = now > candidate.since + WARM_UP_SECONDS and not any(o.state for o in held)
             # A worker that only acts may have been sent a whole agent.
             is_warming_up = is_unused and not (self._paused or termination.is_worker())
-            if held and (is_warming_up or self._learns_unseen(held)):
+            if held and not self._training and (is_warming_up or self._learns_unseen(held)):
                 self._open(self._set_up_at, needs_steps=True)
-            candidate.limit_memory()
 
     def _learns_unseen(self, optimizers: "list[Optimizer]") -> bool:
         """No hook sees into a compiled update."""
@@ -131,7 +133,9 @@ class Loop:
     def on_reset(self, call: Call, result: Any) -> None:
         if self._training and self._newcomers:
             self._end_for_newcomers()
-        if self._training is None:
+        if self._training and self._agents.has_changed(self._training.cycles):
+            self._drop_candidates()
+        if self._training is None or self._agents.is_in_doubt:
             known = (each for each in self._candidates if each.knows(call.env))
             self._activate(next(known, None)).reset(call, result)
         elif self._training.knows(call.env):
@@ -162,9 +166,12 @@ class Loop:
         if not self._hears_torch:
             self._hears_torch = True
             distributions.listen(self)
+        self._agents.made.add(optimizer)
         held = self._live(self._optimizers)
         is_new = set(map(id, parameters_of(held))).isdisjoint(map(id, parameters_of([optimizer])))
         if is_new and self.is_training:
+            if self._paused and not self._newcomers:  # they went on with the last one's count
+                self._drop_candidates()
             self._newcomers.append(weakref.ref(optimizer))
         else:
             self._optimizers = [weakref.ref(each) for each in (*held, optimizer)]
@@ -187,7 +194,7 @@ class Loop:
 
     @harmless
     def before_backward(self, loss: "Tensor", has_log_probs: bool) -> None:
-        if training := self._updating():
+        if not self._agents.is_in_doubt and (training := self._updating()):
             training.before_backward(loss, has_log_probs)
 
     def after_backward(self) -> None:
@@ -201,9 +208,28 @@ class Loop:
             training.before_capture()
 
     @harmless
-    def on_update(self) -> None:
-        if not self._is_silent and (training := self._updating()):
+    def on_update(self, optimizer: "Optimizer | None" = None) -> None:
+        if self._is_silent:
+            return
+        if self._agents.is_in_doubt and optimizer:
+            self._settle_doubt(self._agents.owner_of(optimizer))
+        if training := self._updating():
             training.note_update()
+            if optimizer and self._agents.owner_of(optimizer):
+                training.note(MIXED)
+
+    def _settle_doubt(self, others: "list[Optimizer]") -> None:
+        """With the optimisers of the agent that has been acting, if it is trained."""
+        if not others:
+            return self._drop_candidates()
+        candidates, self._candidates = self._candidates, []
+        self.end(None)
+        self._candidates, self._newcomers = candidates, [*map(weakref.ref, others)]
+        return None
+
+    def _drop_candidates(self) -> None:
+        while self._candidates:
+            self._candidates.pop().remove()
 
     def _updating(self) -> Training | None:
         training = self._training
@@ -260,6 +286,7 @@ class Loop:
 
     def _take_newcomers(self) -> None:
         self._optimizers, self._newcomers, self._paused = self._newcomers, [], None
+        self._agents.forget()
 
     def _end_for_newcomers(self) -> Training | None:
         self.end(None)
@@ -269,11 +296,11 @@ class Loop:
     @harmless
     def end(self, error: BaseException | None) -> None:
         had_begun = any(each.places or each.has_failed for each in self._candidates)
-        if isinstance(error, Exception) and had_begun and self._live(self._optimizers):
+        is_unopened = had_begun and not self._training and self._live(self._optimizers)
+        if isinstance(error, Exception) and is_unopened:
             self._open(self._set_up_at)
-        for candidate in self._candidates:
-            candidate.remove()
-        training, self._training, self._candidates = self._training, None, []
+        self._drop_candidates()
+        training, self._training, self._agents.is_in_doubt = self._training, None, False
         if training:
             self._paused, self._scalars = (training.end(error), training.counter), Scalars()
 

@@ -4,7 +4,8 @@ import dataclasses
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,16 @@ MOST_SETTINGS, MOST_LISTED, DEPTH = 300, 64, 2
 
 def _scopes() -> list[Mapping[str, Any]]:
     """Outermost first."""
-    scopes: list[Mapping[str, Any]] = []
+    return [vars(sys.modules["__main__"]), *reversed([*_function_scopes()])]
+
+
+def _function_scopes() -> Iterator[Mapping[str, Any]]:
+    """Innermost first."""
     # Not our own frame, which would then hold itself, and with it all of the script's variables.
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in sys.stdlib_module_names and package not in _PASSING_THROUGH:
-            scopes.append(variables_of(frame))
-    return [vars(sys.modules["__main__"]), *reversed(scopes)]
+            yield variables_of(frame)
 
 
 _PASSING_THROUGH = ("rlvitals", "torch", "IPython", "ipykernel", "tornado", "hydra", "absl")
@@ -89,10 +93,11 @@ def _plain(value: Any, depth: int) -> Any:
 _PRINTABLE = ("PosixPath", "WindowsPath", "device", "dtype", "ListConfig")
 
 
-def variables(*kinds: type) -> dict[int, tuple[str, Any]]:
+def variables(*kinds: type, innermost: bool = False) -> dict[int, tuple[str, Any]]:
     """By id, each object of these kinds that the script holds, under the shortest name for it."""
     found: dict[int, tuple[str, Any]] = {}
-    level = [item for scope in _scopes() for item in list(scope.items())]
+    scopes = islice(_function_scopes(), 1) if innermost else _scopes()
+    level = [item for scope in scopes for item in list(scope.items())]
     seen: set[int] = set()
     for _ in range(DEPTH + 1):
         below: list[tuple[str, Any]] = []

@@ -59,7 +59,7 @@ class Training:
         self.since = time.monotonic()
         self.places: set[Place] = set()
         self._updated_from: Place | None = None
-        self.signs, self.width = (0, 0), 1
+        self.signs, self.width, self.cycles = (0, 0), 1, 0
         # Those that are yet to be watched. Until they are used, the script has no name for them.
         self.optimizers: list[Optimizer] = []
         self.networks: Networks | None = None
@@ -124,7 +124,7 @@ class Training:
         try:
             taps.reset(self.counter, tally, *steps.read_reset(call, result, bool(tally.width)))
         except steps.Unreadable as why:
-            self._note(f"The env is not measured, since {why}.")
+            self.note(f"The env is not measured, since {why}.")
 
     def step(self, call: Call, result: Any) -> None:
         now, taps = time.perf_counter(), self._envs or self._taps(call.env)
@@ -156,7 +156,7 @@ class Training:
         elif step:
             taps.add(at, tally, step, drawn)
             if not taps.has_observations:
-                self._note(NO_OBSERVATIONS)
+                self.note(NO_OBSERVATIONS)
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()
 
@@ -164,7 +164,7 @@ class Training:
         try:
             return steps.read_step(call, result, is_batch)
         except steps.Unreadable as why:
-            self._note(f"The env's steps are counted but not measured, since {why}.")
+            self.note(f"The env's steps are counted but not measured, since {why}.")
             return None
 
     def note_refusal(self, draw: "Draw") -> None:
@@ -203,7 +203,7 @@ class Training:
 
     def before_capture(self) -> None:
         with self._hub.lock:  # for which a drain on the writing thread has to end
-            self._note("It captures a CUDA graph, and what that replays is not measured.")
+            self.note("It captures a CUDA graph, and what that replays is not measured.")
 
     def note_update(self) -> None:
         self._begin_update()
@@ -231,13 +231,13 @@ class Training:
     def _watch_optimizers(self) -> None:
         while self.optimizers and (networks := self._networks()):
             if not networks.watch(self.optimizers.pop(0)):
-                self._note("It makes too many optimisers for the later ones to be measured.")
+                self.note("It makes too many optimisers for the later ones to be measured.")
 
     def _end_update(self, env: Any) -> None:
         if not self._has_rested:
             self._has_rested = True
             env_hooks.rest_within(env, steps.layers(env))
-        self._is_updating = False
+        self._is_updating, self.cycles = False, self.cycles + 1
         self._pace.update += max(0.0, self._update_ended - self._stepped_at)
         self._pace.end_cycle()
         self._send_state()
@@ -265,9 +265,9 @@ class Training:
             opening = self.networks.snapshot(opening=True) or events.Snapshot()
             attempt.event(events.State("start", replace(opening, step=self._start)), self._start)
         else:
-            self._note(NO_TORCH)
+            self.note(NO_TORCH)
         if not (self.places or self.has_failed):
-            self._note(NO_ENV)
+            self.note(NO_ENV)
         self._hub.probes += [self._pace, SpeedProbe(self._hub), scalars, self]
         self._hub.send_to(attempt.buffer)
         attempt.on_tick.append(self._hub.drain_if_overdue)
@@ -284,7 +284,7 @@ class Training:
         while len(self._hub.buffer.items) > MOST_HELD_ITEMS:
             self._hub.buffer.items.popleft()
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         self._notes.setdefault(text, False)
 
     def _facts(self) -> Facts:
@@ -303,14 +303,14 @@ class Training:
             self._config.facts = facts
             self._hub.buffer.add_event(events.Config(facts=facts))
         if self._envs and self._envs.is_blind:
-            self._note(RESCALED)
+            self.note(RESCALED)
         if self.networks and self.networks.is_stepped_unseen:
-            self._note("Its updates are compiled, so its gradients and weights are not measured.")
+            self.note("Its updates are compiled, so its gradients and weights are not measured.")
         if self._method.excuse and self._method.has_policy_gradient:
-            self._note(self._method.excuse)
+            self.note(self._method.excuse)
         seen = self.networks.distributions if self.networks and self.places else None
         if seen and seen.has_ratios and not seen.has_outputs:
-            self._note(NO_OUTPUTS)
+            self.note(NO_OUTPUTS)
         for text in [text for text, is_sent in self._notes.items() if not is_sent]:
             self._notes[text] = True
             out.add_event(events.Note(text))
