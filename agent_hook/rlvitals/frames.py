@@ -1,6 +1,7 @@
 """Read the variables of a script's running functions, and leave them as they were."""
 
 import dis
+import functools
 import inspect
 import re
 import sys
@@ -9,8 +10,11 @@ from typing import Any
 
 # The frame's own, ours, and that of the call which counts them.
 _REFERENCES_IF_UNSHARED = 3
-# As in `settings = locals()` or `self.settings = vars()`, which make no copy.
-_KEPT = re.compile(r"LOAD_GLOBAL:(locals|vars) (\w*CALL\w*:0 )+(LOAD_\w+:\w+ STORE_ATTR|STORE_)")
+# A call of `locals()` or `vars()`, other than in `dict(...)`, after `**` or for one of its methods.
+_KEPT = re.compile(
+    r"(?<!LOAD_GLOBAL:dict )LOAD_GLOBAL:(locals|vars) (PRECALL:0 )?CALL(_FUNCTION)?:0 "
+    r"(?!DICT_|LOAD_METHOD|LOAD_ATTR)"
+)
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -32,6 +36,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
+@functools.lru_cache(64)
 def _keeps_its_locals(code: CodeType) -> bool:
     if not {"locals", "vars"} & {*code.co_names}:
         return False

@@ -92,8 +92,6 @@ class GradientProbe:
         self._hub = hub
         self._watched: dict[Optimizer, _Watched] = {}
         self._first: _Watched | None = None
-        # Of each set of weights that has been stepped, however many optimisers have held it.
-        self._squares: dict[frozenset[int], float] = {}
         self._names: dict[int, str] = {}
         self._handles: list[Any] = []
         self._pending: deque[_GradientStep] = deque()
@@ -253,8 +251,10 @@ class GradientProbe:
                     culprit = row.watched.parameters[weight.first_bad]
                     self._describe(out, row.step, "weights", row.watched, culprit)
                 bad = sum(watched.weights.nonfinite for watched in everyone)
-                self._squares[row.watched.ids] = weight.square
-                square = sum(self._squares.values())
+                # Several optimisers may hold the same weights.
+                for watched in everyone:
+                    watched.weights = weight if watched.ids == row.watched.ids else watched.weights
+                square = sum({watched.ids: watched.weights.square for watched in everyone}.values())
                 weight_norms.append((row.step, np.float32(math.sqrt(square))))
             bad_weights.append(bad)
 

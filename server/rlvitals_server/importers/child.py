@@ -3,6 +3,7 @@
 import contextlib
 import os
 import queue
+import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +19,8 @@ from rlvitals_server.importers.bystanders import Witness, relay_after_us
 from rlvitals_server.importers.lines import LineSplitter
 
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+# An alert's further lines are indented, as is the first of some tracebacks.
+_GOES_ON = re.compile(r'  (?!\+ Exception Group|File ")')
 # After the command has ended, its own children may keep its output open for ever.
 DRAIN_SECONDS = 1.0
 # A worker's traceback comes no longer than this before the trainer's.
@@ -133,7 +136,7 @@ class Child:
             for number, text in lines:
                 # A trainer's own alerts quote exceptions that it has already reported.
                 self._is_in_alert = text.startswith("rlvitals: ") or (
-                    self._is_in_alert and text.startswith("  ") and not self._scanner.is_inside
+                    self._is_in_alert and not self._scanner.is_inside and bool(_GOES_ON.match(text))
                 )
                 if self._is_in_alert:
                     continue

@@ -82,10 +82,7 @@ class Trainings:
     def finish(self, pid: int, status: Status, reason: str, exceptions: list[Crash]) -> None:
         """Record the end of the command with that `pid` wherever the trainings could not."""
         since = time.monotonic() - CASCADE_SECONDS
-        # A sweep may fail at its end for a job that has crashed long before.
-        is_explained = any(each.status == "crashed" for each in self._latest.values())
-        is_news = status == "crashed" and not is_explained
-        unended = ("running", check_in.EXITED) if is_news else ("running",)
+        unended = ("running", check_in.EXITED) if status == "crashed" else ("running",)
         died = [
             latest
             for run, latest in self._latest.items()

@@ -13,7 +13,6 @@ _CARRIERS = {
     "multiprocessing.pool": ("ExceptionWithTraceback", "__init__"),
     "concurrent.futures.process": ("_ExceptionWithTraceback", "__init__"),
     "joblib.externals.loky.process_executor": ("_ExceptionWithTraceback", "__init__"),
-    "hydra.core.utils": ("JobReturn", "__setattr__"),
     "ray.exceptions": ("RayTaskError", "__init__"),
     "ray.air._internal.util": ("RunnerThread", "_propagate_exception"),
 }
@@ -22,13 +21,11 @@ _CARRIERS = {
 def listen(end: Callable[[BaseException | None], object], trains_here: Callable[[], bool]) -> None:
     """`trains_here` says whether the calling thread is the training's."""
     earlier, earlier_in_threads = sys.excepthook, threading.excepthook
-    # Their types, by id. A sweep goes on after a job's exception, and may raise it at its end.
-    carried: dict[int, type] = {}
 
     def in_script(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        end(None if carried.get(id(error)) is kind else error)
+        end(error)
         earlier(kind, error, trace)
 
     def in_thread(failure: threading.ExceptHookArgs) -> None:
@@ -40,11 +37,18 @@ def listen(end: Callable[[BaseException | None], object], trains_here: Callable[
         # A carrier that has come from another process is made too, as it is unpickled.
         error = sys.exc_info()[1]
         if error and any(error is each for each in (*args, *kwargs.values())) and trains_here():
-            carried[id(error)] = type(error)
             end(error)
         return carry(*args, **kwargs)
 
+    def in_sweep(keep: Method, job: object, name: str, value: object, /) -> None:
+        """Hydra goes on after a job's exception, and raises it once the last job is over."""
+        if name == "return_value":
+            end(value if isinstance(value, BaseException) else None)
+        keep(job, name, value)
+
     sys.excepthook, threading.excepthook = in_script, in_thread
+    if job := getattr(sys.modules.get("hydra.core.utils"), "JobReturn", None):
+        patch(job, "__setattr__", in_sweep)
     for module, (name, method) in _CARRIERS.items():
         carrier = getattr(sys.modules.get(module), name, None)
         if carrier and hasattr(carrier, method):

@@ -127,7 +127,9 @@ class _Hooked(functools.partial[Any]):
     def __class__(self) -> type:
         return FunctionType
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Any:
+        if self.__module__ != "__main__" and "<locals>" not in self.__qualname__:
+            return self.__qualname__
         return operator.getitem, ([self.__wrapped__], 0)
 
 

@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any
 from rlvitals.guest import harmless
 from rlvitals.integrations import patching
 from rlvitals.integrations.torch_loop import endings, env_hooks
-from rlvitals.integrations.torch_loop.agents import MIXED, Agents
+from rlvitals.integrations.torch_loop.agents import MIXED, Agents, Paused
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.places import EVALUATION, Place, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.integrations.torch_loop.training import Training
 from rlvitals.protocol import events
 from rlvitals.recording import termination
-from rlvitals.recording.identity import Identity
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,7 +45,7 @@ class Loop:
         # Those with weights of their own that were made since the training began.
         self._newcomers: list[weakref.ref[Optimizer]] = []
         # A notebook's next cell may go on with the same training.
-        self._paused: tuple[Identity, int] | None = None
+        self._paused: Paused | None = None
         self._set_up_at = place_of(sys._getframe())
         self._elsewhere: Call | None = None
         self._updates_elsewhere, self._next_look = 0, 0.0
@@ -84,11 +83,15 @@ class Loop:
         training = self._training
         if training and self._newcomers and (self._was_reset or not training.knows(call.env)):
             training = self._end_for_newcomers()
-        if training is None or self._agents.is_in_doubt:
+        if training is None or (
+            self._agents.is_in_doubt and any(each.knows(call.env) for each in self._candidates)
+        ):
             self._step_candidate(call, result)
         elif call.place in training.places or training.owns(call):
             self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
             training.step(call, result)
+            if self._agents.wants_a_look:
+                self._agents.learn_holders(call.place.stack[0].code)
         else:
             training.look_away(call.env)
             self._elsewhere = call
@@ -125,7 +128,8 @@ class Loop:
             for other in others:
                 other.look_away(None)
             others.sort(key=lambda each: bool(each.places))
-            start = self._paused[1] if self._paused and not self._newcomers else 0
+            paused = self._agents.resumed if self._training else self._paused
+            start = paused[1] if paused and not self._newcomers else 0
             candidate = candidate or Training(start, self.draws)
             self._candidates = [*others[1 - MOST_CANDIDATES :], candidate]
         return self._candidates[-1]
@@ -133,7 +137,8 @@ class Loop:
     def on_reset(self, call: Call, result: Any) -> None:
         if self._training and self._newcomers:
             self._end_for_newcomers()
-        if self._training and self._agents.has_changed(self._training.cycles):
+        resetting = call.place.stack[0].code
+        if self._training and self._agents.has_changed(resetting, self._training.cycles):
             self._drop_candidates()
         if self._training is None or self._agents.is_in_doubt:
             known = (each for each in self._candidates if each.knows(call.env))
@@ -215,16 +220,18 @@ class Loop:
             self._settle_doubt(self._agents.owner_of(optimizer))
         if training := self._updating():
             training.note_update()
-            if optimizer and self._agents.owner_of(optimizer):
+            if optimizer and self._agents.note_step(optimizer):
                 training.note(MIXED)
 
     def _settle_doubt(self, others: "list[Optimizer]") -> None:
         """With the optimisers of the agent that has been acting, if it is trained."""
         if not others:
             return self._drop_candidates()
-        candidates, self._candidates = self._candidates, []
+        candidates, self._candidates, resumed = self._candidates, [], self._agents.resumed
         self.end(None)
-        self._candidates, self._newcomers = candidates, [*map(weakref.ref, others)]
+        self._agents.forget(self._paused)
+        self._candidates, self._paused = candidates, resumed
+        self._optimizers = [*map(weakref.ref, others)]
         return None
 
     def _drop_candidates(self) -> None:

@@ -5,7 +5,6 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,10 @@ MOST_SETTINGS, MOST_LISTED, DEPTH = 300, 64, 2
 def _scopes() -> list[Mapping[str, Any]]:
     """Outermost first."""
     return [vars(sys.modules["__main__"]), *reversed([*_function_scopes()])]
+
+
+def innermost_scope() -> Mapping[str, Any]:
+    return next(_function_scopes(), {})
 
 
 def _function_scopes() -> Iterator[Mapping[str, Any]]:
@@ -93,11 +96,10 @@ def _plain(value: Any, depth: int) -> Any:
 _PRINTABLE = ("PosixPath", "WindowsPath", "device", "dtype", "ListConfig")
 
 
-def variables(*kinds: type, innermost: bool = False) -> dict[int, tuple[str, Any]]:
+def variables(*kinds: type, scope: Mapping[str, Any] | None = None) -> dict[int, tuple[str, Any]]:
     """By id, each object of these kinds that the script holds, under the shortest name for it."""
     found: dict[int, tuple[str, Any]] = {}
-    scopes = islice(_function_scopes(), 1) if innermost else _scopes()
-    level = [item for scope in scopes for item in list(scope.items())]
+    level = [item for each in ([scope] if scope else _scopes()) for item in list(each.items())]
     seen: set[int] = set()
     for _ in range(DEPTH + 1):
         below: list[tuple[str, Any]] = []

@@ -28,7 +28,7 @@ def runs_of(server, tmp_path, script, *launcher):
 IN_TURN = """
 rlvitals.attach()
 env, (first, baseline, second, third) = gym.make("CartPole-v1"), [Agent() for _ in range(4)]
-turns = (first, 10), (baseline, 5), (first, 1), (second, 20), (third, 2), (first, 2)
+turns = (first, 10), (baseline, 5), (first, 1), (second, 20), (first, 9), (third, 2), (first, 2)
 for agent, episodes in turns:
     agent.play(env, episodes, agent is not baseline)
 """
@@ -37,10 +37,28 @@ for agent, episodes in turns:
 def test_agents_that_were_made_beforehand_are_runs_of_their_own(server, tmp_path):
     _, runs = runs_of(server, tmp_path, IN_TURN)
 
-    assert runs == [("finished", 33), ("finished", 60), ("finished", 12)]
+    assert runs == [("finished", 60), ("finished", 60), ("finished", 12)]
     names = sorted(run["name"] for run in server.get("runs")["items"])
     notes = [" ".join(server.of(name, "checks")["notes"]) for name in names]
     assert ["take turns" in each for each in notes] == [False, False, True]
+
+
+ONE_TRAINING = """
+rlvitals.attach()
+env, other, (actor, critic, best) = *map(gym.make, ["Acrobot-v1"] * 2), [Agent() for _ in range(3)]
+def collect(agent): env.step(0)
+def evaluate(agent): other.reset(), other.step(0)
+env.reset()
+for update in range(30):
+    collect(actor)
+    for agent in (critic, actor) if update > 10 else (critic,):
+        agent.weight.sum().backward(), agent.optimizer.step()
+    evaluate(best)
+"""
+
+
+def test_a_critics_warm_up_and_a_copy_that_is_only_evaluated_split_nothing(server, tmp_path):
+    assert runs_of(server, tmp_path, ONE_TRAINING)[1] == [("finished", 30)]
 
 
 CELLS = """
@@ -61,14 +79,15 @@ MULTIRUN = """
 import sys, time, types
 class JobReturn: pass
 sys.modules["hydra.core.utils"] = types.SimpleNamespace(JobReturn=JobReturn)
-result = JobReturn()
-for fails in (True, False):
+results = JobReturn(), JobReturn()
+for result in results:
     try:
         Agent().play(gym.make("CartPole-v1"), 4)
-        if fails: raise ValueError("boom")
+        if result is results[0]: raise ValueError("boom")
+        result.return_value = None
     except ValueError as error:
         result.return_value = error
-raise result.return_value
+raise results[0].return_value
 """
 
 

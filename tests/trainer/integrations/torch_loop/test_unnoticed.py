@@ -47,7 +47,7 @@ rlvitals.attach("job")
 env, policy = Mine(), network(4, 2)
 
 def keeps_its_locals(rate=0.1):
-    settings = locals()
+    (settings,) = tuple([locals(), rate][:1])
     train(env, policy, optimizer := torch.optim.SGD(policy.parameters(), rate))
     return [*settings] == ["rate"]
 def drops_its_data():
@@ -59,7 +59,7 @@ print(keeps_its_locals(), drops_its_data())
 
 utils = torch.nn.utils
 hooked = [utils.clip_grad_norm_, utils.clip_grad_value_, optax.adam, Categorical.sample]
-print(b"rlvitals" not in pickle.dumps(hooked))
+print(b"rlvitals" not in pickle.dumps([*hooked, gym.Wrapper.step]))
 print(b"rlvitals" not in cloudpickle.dumps([*hooked, env, env.step, Mine.reset]))
 
 print(inspect.getfullargspec(env.step).args == ["self", "action"] and bool(env.reset.__code__))
