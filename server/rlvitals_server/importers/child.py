@@ -76,11 +76,11 @@ class Child:
         self._lock, self._writing, self._is_in_alert = threading.Lock(), False, False
         self._heard = time.monotonic()
         self._unforwarded: queue.SimpleQueue[tuple[int, float]] = queue.SimpleQueue()
-        for name in _FORWARDED:
-            number = getattr(signal, name, None)
-            if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._note_signal)
-        witness = Witness(command)
+        numbers = {getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)}
+        # As under nohup or a script's `&`. The command inherits that, but may set a handler.
+        self._ignored = {each for each in numbers if signal.getsignal(each) is signal.SIG_IGN}
+        for number in numbers - self._ignored:
+            signal.signal(number, self._note_signal)
         ours, theirs = _channel()
         try:
             # On a terminal and with `2>&1`, one channel for both keeps their order.
@@ -90,6 +90,9 @@ class Child:
             )
         finally:
             os.close(theirs)
+        for number in self._ignored:
+            signal.signal(number, self._note_signal)
+        witness = Witness(command)
         self.pid, self._started = self._process.pid, time.monotonic()
         threading.Thread(target=self._forward, args=(witness,), daemon=True).start()
         self._relay = harmless(relay_after_us)(ours)
@@ -100,8 +103,9 @@ class Child:
         self._waiter.start()
 
     def _note_signal(self, number: int, _frame: FrameType | None) -> None:
-        self.signals[signal.Signals(number)] = now = time.monotonic()
-        self._unforwarded.put((number, now))
+        self._unforwarded.put((number, now := time.monotonic()))
+        if number not in self._ignored:
+            self.signals[signal.Signals(number)] = now
 
     def _forward(self, witness: Witness) -> None:
         while True:

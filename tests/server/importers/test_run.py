@@ -101,8 +101,13 @@ while True: time.sleep(0.05)  # a signal just before a blocking read would never
     assert (server.run("job")["status"], server.items("job", "exceptions")) == ("stopped", [])
 
 
+def inheriting(number, handling):
+    return {"start_new_session": True, "preexec_fn": lambda: signal.signal(number, handling)}
+
+
 @posix
-def test_a_signal_to_the_whole_group_reaches_the_command_once(server, tmp_path):
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_signal_to_the_whole_group_reaches_the_command_once(server, tmp_path, inherited):
     script = """
 import signal, time
 signal.signal(signal.SIGINT, lambda *_: print("once"))
@@ -110,7 +115,7 @@ signal.signal(signal.SIGUSR1, lambda *_: print("and no more"))
 print("ready")
 while True: time.sleep(0.05)
 """
-    wrapper = run(server, tmp_path, script, start_new_session=True)
+    wrapper = run(server, tmp_path, script, **inheriting(signal.SIGINT, inherited))
     assert wrapper.stdout.readline() == "ready\n"
     for send in (os.killpg, os.killpg, os.kill):
         send(wrapper.pid, signal.SIGINT)
@@ -119,6 +124,16 @@ while True: time.sleep(0.05)
         assert wrapper.stdout.readline() == "and no more\n"
     wrapper.terminate()
     assert wrapper.communicate()[0] == ""
+
+
+@posix
+def test_a_hang_up_under_nohup_ends_nothing_and_excuses_no_crash(server, tmp_path):
+    script = "input('ready\\n'); exit(3)"
+    wrapper = run(server, tmp_path, script, **inheriting(signal.SIGHUP, signal.SIG_IGN))
+    assert wrapper.stdout.readline() == "ready\n"
+    os.killpg(wrapper.pid, signal.SIGHUP)
+    wrapper.communicate("\n")
+    assert (wrapper.returncode, server.run("job")["status"]) == (3, "crashed")
 
 
 @pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=posix)])
