@@ -33,6 +33,10 @@ READ_BYTES = 2**22
 _LANDMARK_BYTES = 512
 _LINES_TRIED = 50
 _LIKE_A_ROW = re.compile(r'\W{0,2}\d|\{\s*"')
+_EXPORTED = (
+    "this has a row for each point, and a log has a column for each series. "
+    "`rlvitals export --format tensorboard` writes what can be imported"
+)
 _PACKED = {
     b"PK\3\4": "a zip file or an Excel workbook. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
@@ -277,6 +281,8 @@ class TextFile:
                 )
             elif step and len(names) > 1:
                 advice = "no column is known as a reward. `--map COLUMN=reward` names one"
+                if {"name", "value"} <= {*names}:  # where that advice would mix all series
+                    advice = _EXPORTED
                 return LogError(self.path, advice, number)
             else:
                 continue
