@@ -31,6 +31,8 @@ FEWEST_KEPT, MOST_KEPT = 4, 12
 GAP_SHARE, SHORTEST_GAP, LONGEST_GAP = 1 / 16, 128, 32_768
 # On each side of a checkpoint: the episodes that give it a reward, that settle it, and that count.
 FEWEST_EPISODES, ENOUGH_EPISODES, MOST_EPISODES = 5, 10, 50
+# After it count this share of as many as came since the checkpoint before.
+AFTER_SHARE = 0.25
 MOST_FAILURES = 3
 VERDICT_SECONDS = 10.0
 
@@ -46,6 +48,8 @@ class Kept:
     updates: int
     # Returns of the episodes around it.
     before: list[float]
+    # A fall that comes later may bring a flood of short episodes, which are none of its doing.
+    most_after: int
     after: list[float] = field(default_factory=list)
     is_settled: bool = False
 
@@ -114,7 +118,7 @@ class Shelf:
         self._new_episodes += len(finite)
         for each in self.kept:
             if not each.is_settled:
-                each.after += finite[: MOST_EPISODES - len(each.after)]
+                each.after += finite[: each.most_after - len(each.after)]
 
     @property
     def best(self) -> Kept | None:
@@ -151,7 +155,9 @@ class Shelf:
             each.is_settled = len(each.after) >= ENOUGH_EPISODES
         before = [*self._returns][-max(ENOUGH_EPISODES, self._new_episodes) :]
         beside = Path(written["normaliser"]) if normaliser else None
-        self.kept.append(Kept(Path(written["weights"]), beside, age, counter, updates, before))
+        most = min(max(ENOUGH_EPISODES, int(AFTER_SHARE * self._new_episodes)), MOST_EPISODES)
+        path = Path(written["weights"])
+        self.kept.append(Kept(path, beside, age, counter, updates, before, most))
         self._new_episodes = 0
         with contextlib.suppress(OSError):  # another trainer may be making room too
             self._tidy(sum(map(os.path.getsize, written.values())))

@@ -190,7 +190,9 @@ def _alert_lines(
 ) -> Iterator[str]:
     severity, step, since = alert["severity"].upper(), alert["step"], alert.get("since_step")
     # An alert's step is that of its first warning.
-    opening = f"now {severity}" if escalated else f"{severity} at step {step:,}"
+    is_repeat = alert["rule"] == "exception" and alert.get("details", {}).get("count", 1) > 1
+    opening = f"{severity} {'again, first ' if is_repeat else ''}at step {step:,}"
+    opening = f"now {severity}" if escalated else opening
     code = (checkpoint["load"] or checkpoint["path"]).splitlines() if checkpoint else []
     if _is_brief(alert):
         yield _heading(f"{opening}: {alert['title']}, which follows from an earlier fault.")

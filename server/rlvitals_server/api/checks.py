@@ -31,7 +31,10 @@ def checks_of(session: Session, run: Run, book: RuleBook) -> list[Check]:
     current = [a for a in alerts.current_alerts(session, run) if a.generation == run.generation]
     current.sort(key=lambda alert: (alert.resolved is None, RANK[alert.severity]))
     gravest = {alert.rule: alert for alert in current if not alert.evidence.get("unfounded")}
-    return [_with_alert(check, gravest.get(check.rule)) for check in found]
+    blaming = {alert.cause: alert for alert in current if alert.resolved is None}
+    return [
+        _with_alert(check, gravest.get(check.rule) or blaming.get(check.rule)) for check in found
+    ]
 
 
 def _with_alert(check: Check, alert: Alert | None) -> Check:

@@ -12,7 +12,7 @@ from rlvitals_server.text import number
 # user's, so `~` would make it a wrong path.
 _USER = re.compile(
     r"(?:(?<=file://)|(?<![\w.~/-]))((?:/[\w.-]+){0,2}?/(?:home\d*|Users)/)"
-    r"(?!(?:Shared|Public)\b|[\w.-]+\.py\b)[^/\s\"'`:,;)]+"
+    r"(?!(?:Shared|Public|checkpoints|snapshots)\b|[\w.-]+\.py\b)[^/\s\"'`:,;)]+"
     r"|(\b[A-Za-z]:[\\/]+Users[\\/]+)(?!Public\b)(?:[^\\/\n\"'`:]+(?=[\\/])|[^\\/\s\"'`:]+)"
 )
 _SPECIAL = re.compile(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))")

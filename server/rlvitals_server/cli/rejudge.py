@@ -22,19 +22,21 @@ def rejudge(
     """Judge runs again by today's rules. No webhook hears, and acknowledgements and mutes stay."""
     with ApiClient(url) as api:
         if error := api.get("rules").get("error"):
-            raise UserError(f"{error}. Nothing was judged again.")
+            raise UserError(f"nothing was judged again. {error}")
         if run is None:
             chosen = list(api.items("runs", project=project, sort="name", limit=1000))
         else:
             chosen = [api.find_run(run, project)]
         if not chosen:
             print("No runs.")
+        has_several_projects = len({each["project"] for each in chosen}) > 1
         for each in chosen:
+            where = f" in {each['project']}" if has_several_projects else ""
             path = f"runs/{each['id']}/rejudge"
             done = api.request("POST", path, params={"wait": WAIT_SECONDS}, timeout=WAIT_SECONDS)
             count = f"{done['alerts']:,} alert{'' if done['alerts'] == 1 else 's'}"
             changes = f"{done['added']:,} added, {done['removed']:,} removed"
-            print_paragraph(f"{each['name']}: {count} ({changes})")
+            print_paragraph(f"{each['name']}{where}: {count} ({changes})")
             if kept := ", ".join(done["kept_rules"]):
                 print_paragraph(
                     f"Left as they stood, since their points have aged: {kept}", indent=2

@@ -62,6 +62,11 @@ def _fate(delivery: dict[str, Any] | None) -> str:
     return f"{delivery['state']}: {delivery['error']}" if delivery["error"] else delivery["state"]
 
 
+def _condition(webhook: dict[str, Any]) -> str:
+    reason = webhook["disabled_reason"]
+    return f"disabled: {reason}" if reason else _fate(webhook["last_delivery"])
+
+
 @commands.command("list")
 def list_webhooks(url: Url = None, as_json: AsJson = False) -> None:
     """List the webhooks."""
@@ -73,10 +78,7 @@ def list_webhooks(url: Url = None, as_json: AsJson = False) -> None:
         print("There are no webhooks. Add one with `rlvitals webhook add`.")
     else:
         shown = ("id", "name", "format", "host", "severity", "project", "on_finish", "pending")
-        rows = [
-            [*map(each.get, shown), each["disabled_reason"] or _fate(each["last_delivery"])]
-            for each in webhooks
-        ]
+        rows = [[*map(each.get, shown), _condition(each)] for each in webhooks]
         print_table([*shown, "last message"], rows)
 
 
@@ -98,8 +100,9 @@ def deliveries(webhook_id: WebhookId, url: Url = None, as_json: AsJson = False) 
     if as_json:
         print_json(found)
     else:
-        rows = [[d["created"][:19], d["type"], d["run_id"], d["attempts"], _fate(d)] for d in found]
-        print_table(["created (UTC)", "type", "run", "attempts", "state"], rows)
+        shown = ("type", "run_id", "title", "attempts")
+        rows = [[each["created"][:19], *map(each.get, shown), _fate(each)] for each in found]
+        print_table(["created (UTC)", "type", "run", "title", "attempts", "state"], rows)
 
 
 @commands.command()

@@ -82,3 +82,13 @@ def test_each_state_and_its_reason(api, home):
 def test_a_rise_that_may_be_noise_is_not_denied():
     standing = Standing(1, "flat", "reward", first=112, best=386, recent=386)
     assert headline(standing, {}, False).startswith("No sure gain: 112 → 386")
+
+
+def test_a_check_does_not_deny_the_fault_that_an_exception_shows(api):
+    message = "probability tensor contains either `inf`, `nan` or element < 0"
+    crash = {"type": "RuntimeError", "message": message, "traceback": f"RuntimeError: {message}"}
+    trainer = FakeTrainer(api, source="sb3")
+    trainer.send([1, 2], {s.NONFINITE_LOGITS: [0, 0]}, [("exception", 2, crash)])
+    (check,) = [each for each in api.items("run", "checks") if each["rule"] == "nonfinite_logits"]
+    assert check["state"] == "failed"
+    assert "stopped being finite, at step 2." in check["reason"]

@@ -212,7 +212,13 @@ def test_a_report_shortens_only_the_trainers_own_home(api):
         "/mnt/c/Users/bob/x": "/mnt/c/Users/USER/x",
         r"C:\Users\bob b\x": r"C:\Users\USER\x",
     }
-    kept = ["/root/x", "/Users/Shared/x", "/app/home/views.py", "https://e.x/home/page"]
+    kept = [
+        "/srv/home/checkpoints/x",
+        "/root/x",
+        "/Users/Shared/x",
+        "/app/home/views.py",
+        "https://e.x/home/page",
+    ]
     crash = {"type": "E", "traceback": "\n".join([*paths, *kept])}
     config = {"host": {"home": "/home/ana"}}
     FakeTrainer(api).send(events=[("config", 0, config), ("exception", 1, crash)])

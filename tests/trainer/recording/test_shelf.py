@@ -67,3 +67,9 @@ def test_many_trainings_stay_within_the_limit_and_spare_files_go_first(home, mon
     trainings = [Training(name, 20_000).until(20_000) for name in "abcde"]
     assert sum(path.stat().st_size for path in home.glob("checkpoints/*/*")) <= 2**19
     assert all(each.shelf.best.path.exists() for each in trainings)
+
+
+def test_a_later_flood_of_short_episodes_is_not_put_down_to_good_weights():
+    training = Training().until(3000, lambda _: 500)
+    training.shelf.add_returns([500] * 10 + [9] * 200)
+    assert training.shelf.kept[-1].reward == 500

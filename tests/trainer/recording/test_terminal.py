@@ -32,6 +32,14 @@ def test_an_alert_is_a_wrapped_block_whose_code_can_be_copied(capsys, monkeypatc
     assert link == "  http://u?alert=3"
 
 
+def test_a_crash_that_recurs_is_not_said_to_be_at_the_first_ones_step(capsys):
+    alert = {"id": 3, "rule": "exception", "severity": "critical", "step": 20, "title": "Boom"}
+    alert |= {"summary": "", "advice": "", "details": {"count": 2}}
+    receipt = {"run": {"id": 1, "name": "b"}, "alerts": [alert]}
+    Terminal(Identity("b"), verbose=True).receive(receipt, "http://u")
+    assert "CRITICAL again, first at step 20: Boom" in capsys.readouterr().err
+
+
 def test_a_loop_is_summed_up_once_with_what_is_only_info(server, capsys, monkeypatch):
     monkeypatch.setattr(closing, "FIRST_SECONDS", 600)
     for call in range(3):

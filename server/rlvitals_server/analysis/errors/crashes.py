@@ -1,7 +1,7 @@
 """What an exception means, and what to do about it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlvitals.protocol.aliases.idioms import Idioms
 from rlvitals.protocol.events import Crash, DeadWorker
@@ -58,6 +58,8 @@ def meaning(crash: Crash, idioms: Idioms) -> Meaning:
         has_code = crash.workers[0].exit_code is not None
         advice = dead_worker_advice(idioms) if has_code else _WHY_WORKERS_DIE
         return Meaning("worker_died", title, None, advice)
+    if crash.recovering:
+        idioms = replace(idioms, train_through="")
     chain, phase = frames.links(crash.traceback), crash.phase
     if phase == "unknown" and any(frames.in_env(link.frames) for link in chain):
         phase = "env"

@@ -25,8 +25,14 @@ class Check:
 
 def checks(book: RuleBook, state: dict[str, Any], run: need.Available) -> Iterator[Check]:
     """`state` is the engine's."""
+    states = state.get("rules", {})
+    # An exception may show a fault that the rule of that name did not see.
+    blamed = {each.get("causes", {}).get(key) for each in states.values() for key in each["open"]}
     for entry in book.entries:
-        yield Check(entry.name, *_outcome(entry, state.get("rules", {}).get(entry.name), run))
+        outcome, reason = _outcome(entry, states.get(entry.name), run)
+        if outcome == "passed" and entry.name in blamed:
+            outcome, reason = "failed", entry.description
+        yield Check(entry.name, outcome, reason)
 
 
 def _outcome(entry: Entry, state: dict[str, Any] | None, run: need.Available) -> tuple[State, str]:

@@ -52,6 +52,9 @@ class Curve:
         self.means: list[float] = [group[1] for group in groups]
         self.size, self._groups, self._is_smoothed = len(groups), groups, is_smoothed
 
+    def with_group(self, step: int, mean: float, error: float) -> "Curve":
+        return Curve([*self._groups, [step, mean, error]], self._is_smoothed)
+
     @property
     def is_long_enough(self) -> bool:
         return self.size >= FEWEST_GROUPS

@@ -28,6 +28,7 @@ class Fall(NamedTuple):
     best: float
     best_step: int
     since: int
+    recent: float
 
 
 class Circumstances(NamedTuple):
@@ -55,15 +56,16 @@ def gained_from(curve: Curve) -> float | None:
     return None
 
 
-def find(curve: Curve, run: Circumstances) -> Fall | None:
-    best = curve.lasting_level(curve.peak)
-    ending = curve.level(curve.size - RECENT, curve.size)
-    if not best.is_above(ending, 3.0, GAIN_SHARE / 2):
+def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
+    """By its `last` groups. One alone shows only a deep fall, in a curve that has had no dip."""
+    best, is_alone = curve.lasting_level(curve.peak), last == 1
+    ending, recent = curve.level(curve.size - last, curve.size), median(curve.means[-last:])
+    if not best.is_above(ending, 4.0 if is_alone else 3.0, GAIN_SHARE / 2):
         return None
     first, steps = gained_from(curve), curve.steps
     if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
         # Where it once began is unknown. To lose most of the level itself is a fall on any scale.
-        first = best.value - max(abs(best.value), abs(curve.recent))
+        first = best.value - max(abs(best.value), abs(recent))
     if first is None:
         return None
     lost = [(best.value - mean) / (best.value - first) for mean in curve.means]
@@ -73,7 +75,7 @@ def find(curve: Curve, run: Circumstances) -> Fall | None:
     # One good group among bad ones is luck.
     last_held = max(index for index in held if index - 1 in held or index <= curve.peak)
     since, low = steps[last_held], lost[last_held + 1 :]
-    if len(low) < RECENT - run.has_finished or low[-1] <= BACK:
+    if len(low) < max(1, last - run.has_finished) or low[-1] <= BACK:
         return None
     dip, so_far = _longest_dip(curve, first, last_held), since - run.start
     swings = dip or best.error * LASTING**0.5 > SWINGS_FROM * (best.value - first)
@@ -81,12 +83,15 @@ def find(curve: Curve, run: Circumstances) -> Fall | None:
     patience = run.patience
     if run.has_finished:
         least, patience = 0.0, patience * FINAL_PATIENCE if swings else 0.0
-    for share, lasts in SWINGING if swings else STEADY:
+    if is_alone and dip:
+        return None
+    losses = SWINGING if swings else STEADY
+    for share, lasts in [(losses[0][0], 0.0)] if is_alone else losses:
         needed = max(patience * lasts * so_far, least)
-        within = max(RECENT, sum(step > steps[-1] - needed for step in steps))
+        within = max(last, sum(step > steps[-1] - needed for step in steps))
         has_lasted = steps[-1] - steps[last_held + 1] >= needed
-        if has_lasted and min(median(low[-within:]), median(low[-RECENT:])) >= share:
-            return Fall(first, best.value, steps[curve.peak], since)
+        if has_lasted and min(median(low[-within:]), median(low[-last:])) >= share:
+            return Fall(first, best.value, steps[curve.peak], since, recent)
     return None
 
 

@@ -133,8 +133,8 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if before.fallen and before.measure == measure:
         if not falls.is_over(state["fell_towards"], before.best or 0, recent):
             return replace(before, step=step, recent=recent, noise=now.noise)
-    elif fall := _fall(state, curve, window, is_last):
-        state["fell_towards"] = fall.first
+    elif fall := _fall(state, measure, curve, window, is_last):
+        state["fell_towards"], now = fall.first, replace(now, recent=fall.recent)
         return replace(now, learning="fallen", best=fall.best, fallen_since=fall.since)
 
     eased = 0.5 if before.measure == measure and (before.improving or before.fallen) else 1.0
@@ -151,7 +151,9 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     return replace(now, learning="flat") if _has_had_time(state, step, curve, window) else now
 
 
-def _fall(state: dict[str, Any], curve: Curve, window: Window, is_last: bool) -> falls.Fall | None:
+def _fall(
+    state: dict[str, Any], measure: Measure, curve: Curve, window: Window, is_last: bool
+) -> falls.Fall | None:
     if curve.steps[-1] - state["start"] < EARLIEST_FALL:
         return None
     # A log may begin in the middle of a training.
@@ -160,7 +162,13 @@ def _fall(state: dict[str, Any], curve: Curve, window: Window, is_last: bool) ->
     planned = (window.attempt.planned_end or start) - start
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
     was_trained = began_late or state.get("was_trained", False)
-    return falls.find(curve, falls.Circumstances(start, planned, patience, was_trained, is_last))
+    run = falls.Circumstances(start, planned, patience, was_trained, is_last)
+    if (fall := falls.find(curve, run)) or not is_last:
+        return fall
+    # The weights that a user keeps are those behind the very last rewards.
+    series = next((name for name in CURVES.get(measure, ()) if name in state["began"]), None)
+    rest = series and stretches.unfinished(state["open_groups"][series], CURVES[measure][series])
+    return falls.find(curve.with_group(window.step, *rest) if rest else curve, run, last=1)
 
 
 def _by_length(state: dict[str, Any], rewards: Curve, now: Standing) -> Standing | None:

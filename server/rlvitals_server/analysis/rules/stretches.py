@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,24 @@ def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     return list(zip(map(points.steps.item, [end - 1 for end in ends]), largest, strict=False))
 
 
+def dated_peaks(
+    state: dict[str, Any], points: Points, window: Window
+) -> list[tuple[int, float, int]]:
+    """The same, with the step of each peak."""
+    if not points.size or not (points := finite(points)).size:
+        return []
+    ends, found = _stretch_ends(state, points, window), []
+    for start, end in pairwise([0, *ends, points.size]):
+        if start < end:
+            top = start + int(points.values[start:end].argmax())
+            if state.get("peak") is None or points.values.item(top) > state["peak"]:
+                state["peak"], state["peak_step"] = points.values.item(top), points.steps.item(top)
+        if len(found) < len(ends):
+            last = points.steps.item(end - 1)
+            found.append((last, state.pop("peak"), state.pop("peak_step", last)))
+    return found
+
+
 def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[int, float, float]]:
     """The last step, the mean and its standard error for each stretch that `points` complete."""
     if not points.size or not (points := finite(points)).size:
@@ -129,10 +148,20 @@ def _means(
     totals = np.add.reduceat([np.ones(points.size), offsets, offsets * offsets], starts, axis=1)
     totals[:, 0] += state.get("totals", 0.0)
     state["totals"] = totals[:, -1].tolist() if len(starts) > len(ends) else 0.0
-    found = []
-    for end, (count, total, squares) in zip(ends, totals.T.tolist(), strict=False):
-        variance = abs(squares - total * total / count) / max(1, count - 1)
-        found.append(
-            (points.steps.item(end - 1), origin + total / count, (variance / count) ** 0.5)
-        )
-    return found
+    return [
+        (points.steps.item(end - 1), *_mean_and_error(origin, *sums))
+        for end, sums in zip(ends, totals.T.tolist(), strict=False)
+    ]
+
+
+def _mean_and_error(
+    origin: float, count: float, total: float, squares: float
+) -> tuple[float, float]:
+    variance = abs(squares - total * total / count) / max(1, count - 1)
+    return origin + total / count, (variance / count) ** 0.5
+
+
+def unfinished(state: dict[str, Any], fewest: int) -> tuple[float, float] | None:
+    """The mean and its standard error of what has come since the last group, if that is enough."""
+    totals = state.get("totals")
+    return _mean_and_error(state["origin"], *totals) if totals and totals[0] >= fewest else None

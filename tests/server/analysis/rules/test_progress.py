@@ -211,3 +211,33 @@ def test_the_state_stays_small_and_absurd_rewards_raise_nothing():
     points = curve(lambda t: np.where(t % 70_000, t, 1e308), 10**8, 10_000)
     judge({s.EPISODE_RETURN: points, s.EPISODE_LENGTH: points}, state=state)
     assert len(json.dumps(state["progress"], allow_nan=False)) < 10_000
+
+
+FINISHED = [("end", STEPS, {"status": "finished"})]
+
+
+@pytest.mark.parametrize("ruined_at", [97.5, 98.6, 99.4])
+@pytest.mark.parametrize("cuts", [(), [(99_000, 1), (99_900, 2)]])
+def test_a_training_that_finishes_in_ruins_has_fallen_to_its_last_rewards(ruined_at, cuts):
+    points = through(*RISE, (ruined_at, 120), (ruined_at + 0.01, 9), spread=3, every=10)
+    is_kept = (points.steps % 200 == 0) | (points.steps > 1000 * ruined_at)  # short episodes
+    series = {s.EPISODE_RETURN: Points(points.steps[is_kept], points.values[is_kept])}
+    standing, (alert,) = outcome(series, events=FINISHED, cuts=cuts)
+    assert standing.fallen
+    assert standing.recent < 30
+    assert alert.since > 94_000
+
+
+def test_a_logs_last_row_alone_can_show_its_ruin():
+    means = through(*RISE, (98, 120), (100, 20), spread=1, every=2000)
+    assert outcome({s.REWARD_MEAN: means}, events=FINISHED)[0].fallen
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("chance", [0.5, 0.9, 0.97])
+def test_bad_luck_at_the_very_end_is_no_fall(form, chance):
+    for seed in range(25):
+        rates = through((0, 0), (30, chance))
+        won = np.random.default_rng(seed).random(rates.size) < rates.values
+        series = FORMS[form](Points(rates.steps, won.astype(float)))
+        assert not outcome(series, events=FINISHED)[0].fallen

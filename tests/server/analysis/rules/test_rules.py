@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlvitals.protocol import signals as s
+from rlvitals_server.analysis.points import Points
 from support.judging import curve, judge
 
 W, C, INFO, OVER = "warning", "critical", "info", None
@@ -506,3 +507,18 @@ def test_logits_have_not_begun_to_explode_while_their_gap_is_ordinary():
     gaps = curve(lambda t: np.where(t < 12_000, np.minimum(t / 500, 5), 200))
     (alert,) = judge({s.LOGIT_GAP: gaps})
     assert 11_000 < alert.since <= 12_000
+
+
+@pytest.mark.parametrize("cuts", [(), [(4096, 1)], [(4500, 0)], [(5120, 3)]])
+def test_an_extreme_ratio_is_dated_by_its_own_update(cuts):
+    steps = np.repeat(np.arange(1024, 9000, 1024), 8)
+    sizes = np.where(np.arange(len(steps)) == 28, 115.0, 0.1)
+    (alert,) = judge({s.LOG_RATIO_MAX: Points(steps, sizes)}, cuts=cuts)
+    assert (alert.since, alert.summary[:13]) == (4096, "At step 4,096")
+
+
+def test_a_logs_large_update_may_have_come_at_any_time_since_the_row_before():
+    series = {s.APPROX_KL: ONE_LEAP, s.EPISODE_RETURN: FALLS}
+    before = ONE_LEAP.steps[ONE_LEAP.values.argmax() - 1]
+    alert = judge(series, {"imported": {"format": "progress.csv"}}, source="import")[0]
+    assert f"from before step {before:,}." in alert.advice

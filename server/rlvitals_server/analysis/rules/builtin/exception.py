@@ -80,6 +80,7 @@ class Crashed(Rule):
         if crash.survived:
             sentences.append("The trainer goes on without the data that it was collecting.")
         is_borne = crash.recovering or (crash.survived and crash.phase == "env")
+        self.state.setdefault("causes", {})[kind] = meaning.cause
         self.note_occurrence(event.step, self.settings.quiet_steps, kind)
         self.fire(
             event.step,

@@ -56,10 +56,10 @@ class UpdateSize(Rule):
         ):
             state = self.state.setdefault(series, {"recent": [], "quiet": 0, "wait": QUIET_UPDATES})
             standings = window.standings[:0:-1]
-            for step, peak in stretches.peaks(state, points, window):
+            for step, peak, at in stretches.dated_peaks(state, points, window):
                 while standings and standings[-1].step < step:
                     self._watch_reward(state, series, standings.pop(), window)
-                self._update(state, series, step, peak, bound, window)
+                self._update(state, series, step, at, peak, bound, window)
             while standings:
                 self._watch_reward(state, series, standings.pop(), window)
 
@@ -68,24 +68,28 @@ class UpdateSize(Rule):
         state: dict[str, Any],
         series: str,
         step: int,
+        at: int,
         size: float,
         bound: float,
         window: Window,
     ) -> None:
-        state["recent"] = [*state["recent"], [step, size]][-AMONG:]
+        """The stretch that ends at `step` had an update of that `size` `at` a step."""
+        # A log's row tells of updates that were made since the row before.
+        at = at if window.attempt.config.imported is None else state.get("judged", at)
+        state["recent"], state["judged"] = [*state["recent"], [at, size]][-AMONG:], step
         state["quiet"] = 0 if size >= bound / 3 else state["quiet"] + 1
         large = [update for update in state["recent"] if update[1] >= bound]
         if size >= bound:
-            _note_leap(state, step, size, window.standing(step))
+            _note_leap(state, at, size, window.standing(step))
         if series in self.open:
             # The harm outlasts the updates that did it.
             if state["quiet"] >= state["wait"] and "leap" not in state:
                 state["wait"] *= 4  # so that it cannot flap
                 self.resolve(step, series)
         elif len(large) >= LARGE_UPDATES:
-            self._report(series, large, window)
+            self._report(series, step, large, window)
         elif size >= ALONE[series] * bound:
-            self._report_one(series, step, step, size, "", window)
+            self._report_one(series, step, at, size, "", window)
 
     def _watch_reward(
         self, state: dict[str, Any], series: str, standing: Standing, window: Window
@@ -109,27 +113,30 @@ class UpdateSize(Rule):
         self, series: str, step: int, at: int, size: float, fall: str, window: Window
     ) -> None:
         if series == signals.APPROX_KL:
+            title = "One update was far too large"
             limit, what = self.settings.kl, "its KL divergence"
             scale = "where 0.01 to 0.1 is usual"
         else:
+            title = "One update had an extreme probability ratio"
             limit, what = EXP_OVERFLOWS, "the size of its largest log-ratio"
             scale = f"and at +{EXP_OVERFLOWS} the ratio overflows float32"
         self.state.setdefault("normal_at", {})[series] = at
+        when = "At" if window.attempt.config.imported is None else "At about"
         back = f"Go back to a checkpoint from before step {at:,}." if fall else ""
         self.fire(
             step,
             "warning",
             key=series,
-            title="One update was far too large",
-            summary=f"At step {at:,} {what} was {number(size)}, {scale}.{fall}",
+            title=title,
+            summary=f"{when} step {at:,} {what} was {number(size)}, {scale}.{fall}",
             advice=sentences(back, _advice(window, step)),
             since=at,
             series=series,
             limit=limit,
         )
 
-    def _report(self, series: str, large: list[list[Any]], window: Window) -> None:
-        step, largest = large[-1][0], number(max(size for _, size in large))
+    def _report(self, series: str, step: int, large: list[list[Any]], window: Window) -> None:
+        largest = number(max(size for _, size in large))
         how_often = f"in {len(large)} of the last {AMONG} updates"
         if series == signals.APPROX_KL:
             title, limit = "Updates are far too large", self.settings.kl
