@@ -65,7 +65,7 @@ class Watch:
         self._rows = Buffer()
         self._episodes: deque[tuple[int, float, int]] = deque()
         self._window: deque[tuple[float, int]] = deque(maxlen=EPISODE_WINDOW)
-        self._mean_due = 0
+        self._first_step, self._mean_due = counter(), 0
         self._has_updated, self._noted = False, ""
         self._state_due = 0.0
         self._updating: int | None = None  # the thread that is in an update
@@ -124,7 +124,9 @@ class Watch:
         self._rows.add_row(self.hub.counter() if step is None else step, values)
 
     def end_episode(self, total: float, length: int, step: int | None = None) -> None:
-        self._episodes.append((self.hub.counter() if step is None else step, total, length))
+        # A counter may lag, and the step at which it began is the last of the attempt before.
+        step = max(self.hub.counter() if step is None else step, self._first_step + 1)
+        self._episodes.append((step, total, length))
 
     @property
     def is_updating(self) -> bool:

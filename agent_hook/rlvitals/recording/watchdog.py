@@ -1,11 +1,13 @@
 """Notice that a trainer takes no steps, and say where it is. Runs on the writing thread."""
 
+import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import Any
 
 from rlvitals.guest import harmless
 from rlvitals.protocol import events
@@ -16,7 +18,7 @@ PACE_FACTOR = 4
 # In units of the shortest stall: inside one env call, inside any other one call, and on the move,
 # as in a first long evaluation. Before the second step there is no pace to go by.
 IN_ENV, IN_ONE_CALL, BUSY, NO_PACE = 1, 2, 10, 20
-_ENV_CALLS = frozenset({"step", "step_wait", "reset"})
+_ENV_CALLS = frozenset({"step", "step_wait", "get_steps", "reset"})
 # A longer time between two looks means that the whole process was suspended.
 LONGEST_TICK_SECONDS = 2.0
 
@@ -31,6 +33,15 @@ def stack_of(thread_id: int) -> list[FrameType]:
         frames.append(frame)
         frame = frame.f_back
     return frames
+
+
+def exited(processes: Iterable[Any]) -> list[events.DeadWorker]:
+    names = {-number.value: number.name for number in signal.Signals}
+    return [
+        events.DeadWorker(index, process.exitcode, names.get(process.exitcode))
+        for index, process in enumerate(processes)
+        if process.exitcode is not None
+    ]
 
 
 class Watchdog:

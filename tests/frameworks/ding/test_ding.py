@@ -98,3 +98,15 @@ def test_another_release_is_measured_and_said_to_be_unknown(trainer, server):
     (note,) = server.of("job", "checks")["notes"]
     assert "0.9.0" in note and done.stderr.count(note) == 1
     assert signals.LOGIT_GAP in series(server, "job")
+
+
+def test_a_resume_loses_the_replay_buffer_and_starts_exploring_again(trainer, server):
+    command = ("python", "train.py", "cartpole_dqn")
+    quick = {"policy.other.eps.decay": 1000}
+    trainer.run(*command, 2000, flags=JOB, CHANGES=json.dumps(quick))
+    last = max(trainer.folder.rglob("iteration_*"), key=lambda path: path.stat().st_mtime)
+    resumed = {**quick, "policy.learn.learner.hook.load_ckpt_before_run": str(last)}
+    trainer.run(*command, 300, flags=JOB, CHANGES=json.dumps(resumed))
+
+    lost = [each for each in server.items("job", "alerts") if each["rule"] == "state_lost"]
+    assert {each["details"]["field"] for each in lost} == {"replay_buffer", "exploration_rate"}

@@ -154,6 +154,31 @@ def test_a_fault_of_the_game_is_the_cause(learn, server, game, code, cause):
         assert "obs['sensor'][2]" in diagnosis["summary"]
 
 
+SPOILT = """
+sound = Game.get_steps
+def get_steps(game, name):
+    decisions, ended = sound(game, name)
+    if game.steps > 100 and name.startswith("Mouse"): decisions.group_reward[:] = np.nan
+    return decisions, ended
+Game.get_steps = get_steps
+"""
+
+
+def test_a_groups_bad_reward_is_named_and_no_other_behaviour_is_blamed(learn, server):
+    learn("poca", 1500, {"behaviours": ["Cat?team=0", "Mouse?team=0"]}, PRELUDE=SPOILT, code=1)
+    assert server.of("walk/Mouse", "diagnosis")["cause"] == "nonfinite_reward"
+    assert [server.run(f"walk/{n}")["status"] for n in ("Cat", "Mouse")] == ["stopped", "crashed"]
+    assert not alarms(server, "walk/Cat")
+
+
+def test_the_first_episodes_after_a_resume_lie_after_it(learn, server):
+    learn("ppo", 500)
+    before = len(values(server, RUN, signals.EPISODE_RETURN))
+    learn("ppo", 1000, {}, "--resume")
+    (restart,) = server.items(RUN, "restarts")
+    assert server.points(RUN, signals.EPISODE_RETURN)[0][before] > restart["step"]
+
+
 def test_a_worker_that_is_restarted_is_a_warning(learn, server):
     learn("ppo", 1200, {"fault": "quits", "at": 200})
     assert server.run(RUN)["status"] == "finished"

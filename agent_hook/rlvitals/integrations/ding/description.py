@@ -1,6 +1,7 @@
 """What a policy and its envs are. The rest of a config is found among the callers' variables."""
 
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,16 @@ def whole_config(policy: Any) -> Mapping[str, Any]:
         if isinstance(value, dict) and dict.get(value, "policy") is policy._cfg:
             return value
     return {}
+
+
+def replay_buffer(policy: Any) -> Any:
+    """That of a policy which learns from old data, if the callers have just one."""
+    found = {
+        id(value): value
+        for _, value in _variables()
+        if re.fullmatch(r"ding\..*Buffer\w*", f"{type(value).__module__}.{type(value).__name__}")
+    }
+    return found.popitem()[1] if len(found) == 1 and hasattr(policy, "_target_model") else None
 
 
 def _planned_steps() -> int | None:

@@ -54,9 +54,9 @@ def adopt(policy: Any, learn: str, collect: str, evaluate: str) -> None:
     _trainees[id(policy)] = trainee = Trainee(policy, taps, lambda: list(_trainees.values()))
 
     def take_turn(is_evaluation: bool) -> Callable[..., None]:
-        def before(*_: Any, **__: Any) -> None:
+        def before(*_: Any, eps: object = None, **__: Any) -> None:
             _turn.trainee, _turn.is_evaluation = weakref.ref(trainee), is_evaluation
-            trainee.before_acting(is_evaluation)
+            trainee.before_acting(is_evaluation, eps)
 
         return before
 

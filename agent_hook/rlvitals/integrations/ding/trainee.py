@@ -60,9 +60,9 @@ class Trainee:
         self._training.watch.log(self._first_evaluation)
         self.is_expected, self._first_evaluation = True, {}
 
-    def before_acting(self, is_evaluation: bool) -> None:
+    def before_acting(self, is_evaluation: bool, epsilon: object) -> None:
         if training := self.live:
-            training.before_acting(is_evaluation)
+            training.before_acting(is_evaluation, epsilon)
 
     def after_acting(self, *_: Any, **__: Any) -> None:
         if training := self.live:

@@ -1,6 +1,7 @@
 """One attempt at training a policy. Its steps are those that its collectors have taken."""
 
 import time
+import weakref
 from pathlib import PurePath
 from typing import Any
 
@@ -34,6 +35,9 @@ class Training:
         self._logged: dict[str, list[float]] = {}
         self._updates = self._fresh_steps = 0
         self._evaluating_since: float | None = None
+        self._epsilon: float | None = None
+        replay = taps.guard(STATE, description.replay_buffer)(policy)
+        self._replay = None if replay is None else weakref.ref(replay)
         config = events.Config()
         whole = taps.guard(SETTINGS, description.whole_config)(policy) or {}
         taps.guard(SETTINGS, description.describe)(config, policy, manager, whole)
@@ -74,8 +78,16 @@ class Training:
     def _complete(self, state: events.Snapshot) -> None:
         if isinstance(alpha := vars(self._policy).get("_alpha"), Tensor):
             state.ent_coef = float(alpha.detach().mean())
+        if self._replay and (replay := self._replay()) is not None:
+            state.replay_buffer = int(replay.count())
+        state.exploration_rate = self._epsilon
 
-    def before_acting(self, is_evaluation: bool) -> None:
+    def before_acting(self, is_evaluation: bool, epsilon: object) -> None:
+        if type(epsilon) is float and epsilon >= 0:
+            if self._epsilon is None:
+                settled = events.State("settled", events.Snapshot(exploration_rate=epsilon))
+                self.watch.attempt.event(settled, self.step)
+            self._epsilon = epsilon
         if is_evaluation:
             self._evaluating_since = time.perf_counter()
         elif self._outputs:

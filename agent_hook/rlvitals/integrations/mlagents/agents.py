@@ -73,7 +73,7 @@ class Agents:
 
     def _read(self) -> None:
         """Many steps at once, since code that is in the CPU's cache runs several times as fast."""
-        with self._watch.hub.lock:
+        with self._watch.hub.lock, np.errstate(all="ignore"):
             self._unread_bytes = 0
             for read in take_all(self._unread):
                 read()
@@ -81,7 +81,7 @@ class Agents:
     def _add(self, step: int, previous_action: Any, decisions: Any, terminals: Any) -> None:
         if not (batches := [batch for batch in (decisions, terminals) if len(batch)]):
             return
-        columns = [[batch.reward, *batch.obs] for batch in batches]
+        columns = [[_paid(batch), *batch.obs] for batch in batches]
         rewards, *parts = (
             map(np.concatenate, zip(*columns, strict=True)) if batches[1:] else columns[0]
         )
@@ -133,12 +133,16 @@ class Episodes:
             running[key] = (0.0, 0) if so_far is None else (so_far[0] + reward, so_far[1] + 1)
 
 
+def _paid(steps: Any) -> Array:
+    """Each agent's own reward, and its group's."""
+    paid: Array = np.add(steps.reward, steps.group_reward, dtype=float)
+    return paid
+
+
 def _earnings(steps: Any) -> list[tuple[int, float]]:
     if not len(steps):
         return []
-    own, shared = np.asarray(steps.reward).tolist(), np.asarray(steps.group_reward).tolist()
-    agents = np.asarray(steps.agent_id).tolist()
-    return [(agent, a + b) for agent, a, b in zip(agents, own, shared, strict=True)]
+    return [*zip(np.asarray(steps.agent_id).tolist(), _paid(steps).tolist(), strict=True)]
 
 
 class Formation:
@@ -165,7 +169,7 @@ class Formation:
         if self._is_broken:
             return
         if len(terminals):
-            ends = zip(terminals.reward, terminals.interrupted, strict=True)
+            ends = zip(_paid(terminals), terminals.interrupted, strict=True)
             self._ends.update(zip(np.asarray(terminals.agent_id).tolist(), ends, strict=True))
         if not len(decisions):
             return
@@ -174,7 +178,7 @@ class Formation:
         if before and not self._is_the_same(before):
             self._is_broken = True
             return
-        rewards, endings = np.array(decisions.reward, float), np.zeros((2, len(self._agents)), bool)
+        rewards, endings = _paid(decisions), np.zeros((2, len(self._agents)), bool)
         for row, agent in enumerate(before if self._ends or self._was_reset else ()):
             if (end := self._ends.get(agent, (0.0, True) if self._was_reset else None)) is not None:
                 rewards[row], endings[:, row] = end[0], (True, end[1])

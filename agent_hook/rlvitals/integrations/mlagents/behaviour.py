@@ -75,6 +75,11 @@ class Behaviour:
     def is_done(self) -> bool:
         return not self._learner.should_still_train
 
+    def has(self, part: object) -> bool:
+        """Whether that is its trainer, or one of its teams' policies."""
+        policies = getattr(self._trainer, "policies", {}).values()
+        return any(part is own for own in (self._trainer, self._learner, *policies))
+
     def add_teams(self, managers: dict[str, Any]) -> None:
         self._taps.guard(NETWORKS, self._follow_optimizer)()
         for team, manager in managers.items():

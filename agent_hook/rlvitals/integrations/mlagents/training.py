@@ -8,10 +8,12 @@ import time
 import traceback
 from typing import Any
 
+from rlvitals.frames import variables_of
 from rlvitals.guest import harmless
 from rlvitals.integrations.mlagents.behaviour import Behaviour
 from rlvitals.integrations.taps import Taps
 from rlvitals.integrations.watch import PACE
+from rlvitals.recording.watchdog import exited
 
 TESTED = "1.1"
 BEHAVIOURS, ERRORS, RESTARTS = "any behaviour", "the first error", "env workers' failures"
@@ -52,14 +54,17 @@ class Training:
                 self._behaviours[name] = Behaviour(
                     self._controller, env_manager, trainer, self._taps.fork(), self._pids
                 )
-                self._excuse_pauses(self._behaviours[name])
+                self._watch_pauses(self._behaviours[name])
             if ids and not self._behaviours[name].watch.attempt.ended:
                 self._behaviours[name].add_teams({i: env_manager.agent_managers[i] for i in ids})
 
     def _pids(self) -> list[int]:
-        return [worker.process.pid for worker in getattr(self._envs, "env_workers", ())]
+        return [process.pid for process in self._processes()]
 
-    def _excuse_pauses(self, behaviour: Behaviour) -> None:
+    def _processes(self) -> list[Any]:
+        return [worker.process for worker in getattr(self._envs, "env_workers", ())]
+
+    def _watch_pauses(self, behaviour: Behaviour) -> None:
         """A behaviour has not stalled while the others, or its opponents, have their turn."""
         attempt, seen = behaviour.watch.attempt, [0.0]
 
@@ -69,6 +74,7 @@ class Training:
             seen[0] = self._stepped
 
         attempt.on_tick.append(look)
+        attempt.watchdog.dead_workers = lambda: exited(self._processes())
 
     def _begin_step(self, *_: Any) -> None:
         self._step_began = time.perf_counter()
@@ -98,11 +104,16 @@ class Training:
 
     @harmless
     def fail(self, error: BaseException) -> None:
-        calls = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        calls = [frame.f_code.co_name for frame in frames]
         phase = next((_PHASES[name] for name in reversed(calls) if name in _PHASES), "unknown")
-        for behaviour in list(self._behaviours.values()):
+        busy = [variables_of(frame).get("self") for frame in frames]
+        blamed = [name for name, each in self._behaviours.items() if any(map(each.has, busy))]
+        for name, behaviour in list(self._behaviours.items()):
             if type(error).__name__ == _EDITOR_STOPPED:
                 behaviour.watch.attempt.end("stopped", "Unity was stopped")
+            elif isinstance(error, Exception) and blamed and name not in blamed:
+                behaviour.watch.attempt.end("stopped", f"{blamed[0]} crashed")
             else:
                 behaviour.watch.fail(error, phase)
 

@@ -1,7 +1,6 @@
 """What SB3 was doing when an exception was raised."""
 
 import multiprocessing.connection
-import signal
 import traceback
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from rlvitals.integrations.sb3 import state
 from rlvitals.integrations.sb3.finite import NonFiniteError
 from rlvitals.protocol import events
-from rlvitals.recording import crashes
+from rlvitals.recording import crashes, watchdog
 
 _OURS = "rlvitals."
 # A worker's pipe closes a moment before the process has an exit code.
@@ -52,16 +51,7 @@ def _dead_workers(error: BaseException) -> list[events.DeadWorker]:
         sentinels = {process.sentinel: process for process in processes}
         for ready in multiprocessing.connection.wait(list(sentinels), WORKER_EXIT_SECONDS):
             sentinels[ready].join(WORKER_EXIT_SECONDS)
-    return exited(processes)
-
-
-def exited(processes: Iterable[Any]) -> list[events.DeadWorker]:
-    names = {-number.value: number.name for number in signal.Signals}
-    return [
-        events.DeadWorker(index, process.exitcode, names.get(process.exitcode))
-        for index, process in enumerate(processes)
-        if process.exitcode is not None
-    ]
+    return watchdog.exited(processes)
 
 
 def env_index(error: BaseException) -> int | None:

@@ -95,7 +95,7 @@ class Monitor:
             attempt.on_tick.append(self._close_if_abandoned)
         # Forked workers hold one another's pipes open, so a dead one can be a hang and no error.
         workers = vars(description.vec_layers(model.env)[-1]).get("processes", ())
-        attempt.watchdog.dead_workers = lambda: failure.exited(workers)
+        attempt.watchdog.dead_workers = lambda: watchdog.exited(workers)
 
     def _shadow_model(self) -> None:
         methods = {

@@ -79,5 +79,6 @@ DIALECTS = {
         normalise_rewards="wrap the env in RewardNormWrapper",
         raise_in_trainer="The env manager `base` raises it in the trainer.",
         roll_back="Set `load_ckpt_before_run` to a checkpoint from before that.",
+        save_replay_buffer="DI-engine's checkpoints leave it out.",
     ),
 }

@@ -120,7 +120,8 @@ def in_env(frames: Sequence[Frame]) -> bool:
     """Whether an environment was being made, stepped, reset or drawn. Agents have a `step` too."""
     for caller, frame in pairwise([Frame("", "", "", ""), *frames]):
         if frame.function in _ENV_METHODS and "vec" not in frame.file:
-            if _CALLS_ENV.search(caller.code) or _ENV_FILE.search(frame.path):
+            installed = frame.path.rpartition("-packages/")[2]  # perhaps in conda's `envs`
+            if _CALLS_ENV.search(caller.code) or _ENV_FILE.search(installed):
                 return True
             if caller.function in ("step_wait", "_worker"):
                 return True

@@ -204,3 +204,15 @@ def test_a_pattern_has_no_capitals_or_quotes_which_squeezed_text_cannot_match():
     for entry in catalogue.ENTRIES:
         literal = entry.pattern.replace(r"\S", "").replace("(?P", "")
         assert catalogue.entry.squeeze(literal) == literal.replace(" ", "").replace("\\", "")
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"), [("torch/optim/adam.py", "shape_mismatch"), ("my/env.py", "env_exception")]
+)
+def test_a_step_is_no_envs_for_being_installed_in_a_conda_environment(file, cause):
+    log = (
+        'Traceback (most recent call last):\n  File "train.py", line 9, in main\n    it.step()\n'
+        f'  File "/opt/conda/envs/rl/lib/python3.11/site-packages/{file}", line 4, in step\n'
+        "RuntimeError: The size of tensor a (32) must match the size of tensor b (64)\n"
+    )
+    assert findings(log)[0].cause == cause
