@@ -92,7 +92,8 @@ class Trainings:
         ]
         courier.close_all()  # since a new one begins with what the dead have left in their spools
         writers: list[tuple[Writer, int]] = [(check_in.Heir(each), each.pid) for each in died]
-        has_gone_well = {"running", "crashed"}.isdisjoint(x.status for x in self._latest.values())
+        # To stop a training on purpose may make the command around it fail.
+        has_gone_well = {x.status for x in self._latest.values()} <= {"finished", check_in.EXITED}
         if exceptions and has_gone_well and not died:
             writers = [(Contributor(self._newest().invitation), pid)]  # it failed after training
         for writer, own_pid in writers:

@@ -85,8 +85,9 @@ class Training:
     def before_acting(self, is_evaluation: bool, epsilon: object) -> None:
         if type(epsilon) is float and epsilon >= 0:
             if self._epsilon is None:
-                settled = events.State("settled", events.Snapshot(exploration_rate=epsilon))
-                self.watch.attempt.event(settled, self.step)
+                # It follows the counter, so this is also what it was at the checkpoint.
+                now = events.Snapshot(exploration_rate=epsilon)
+                self.watch.attempt.event(events.State("settled", now, epsilon), self.step)
             self._epsilon = epsilon
         if is_evaluation:
             self._evaluating_since = time.perf_counter()

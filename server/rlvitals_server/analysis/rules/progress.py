@@ -1,8 +1,9 @@
 """Whether the agent is doing better than at its start: worked out once, for all rules."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from statistics import fmean, median
 from typing import Any
 
 from rlvitals.protocol import signals
@@ -46,6 +47,8 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     window.standings = [Standing(**state.get("standing", {}))]
     if (weights := window.attempt.start_state.weights) is not None:
         state.setdefault("was_trained", weights.fresh is False)
+    if (updates := window.points(signals.GRAD_NORM)).size:
+        state["updated"] = updates.steps.item(-1)
     queue = state["queue"]
     queue += _new_groups(state, window)
     queue.sort(key=lambda waiting: waiting[1])
@@ -131,8 +134,10 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     now = replace(now, noise=curve.noise(curve.size - RECENT, curve.size))
 
     if before.fallen and before.measure == measure:
-        if not falls.is_over(state["fell_towards"], before.best or 0, recent):
-            return replace(before, step=step, recent=recent, noise=now.noise)
+        since = curve.means[bisect_right(curve.steps, before.fallen_since or 0) :][-RECENT:]
+        level = median(since) if since else before.recent or 0
+        if not falls.is_over(state["fell_towards"], before.best or 0, level):
+            return replace(before, step=step, recent=level, noise=now.noise)
     elif fall := _fall(state, measure, curve, window, is_last):
         state["fell_towards"], now = fall.first, replace(now, recent=fall.recent)
         return replace(now, learning="fallen", best=fall.best, fallen_since=fall.since)
@@ -163,12 +168,16 @@ def _fall(
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
     was_trained = began_late or state.get("was_trained", False)
     run = falls.Circumstances(start, planned, patience, was_trained, is_last)
-    if (fall := falls.find(curve, run)) or not is_last:
+    # One evaluation may be a single episode.
+    if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     # The weights that a user keeps are those behind the very last rewards.
-    series = next((name for name in CURVES.get(measure, ()) if name in state["began"]), None)
-    rest = series and stretches.unfinished(state["open_groups"][series], CURVES[measure][series])
-    return falls.find(curve.with_group(window.step, *rest) if rest else curve, run, last=1)
+    series = next(name for name in CURVES[measure] if name in state["began"])
+    if rest := stretches.unfinished(state["open_groups"][series], CURVES[measure][series]):
+        curve = curve.with_group(window.step, *rest)
+    # What a script plays once it has stopped updating, such as a random baseline, is not theirs.
+    was_training = state.get("updated", window.step) >= fmean(curve.steps[-2:])
+    return falls.find(curve, run, last=1) if was_training else None
 
 
 def _by_length(state: dict[str, Any], rewards: Curve, now: Standing) -> Standing | None:

@@ -104,7 +104,7 @@ def dated_peaks(
     """The same, with the step of each peak."""
     if not points.size or not (points := finite(points)).size:
         return []
-    ends, found = _stretch_ends(state, points, window), []
+    ends, found = _stretch_ends(state, points, window), list[tuple[int, float, int]]()
     for start, end in pairwise([0, *ends, points.size]):
         if start < end:
             top = start + int(points.values[start:end].argmax())

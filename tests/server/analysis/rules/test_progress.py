@@ -241,3 +241,26 @@ def test_bad_luck_at_the_very_end_is_no_fall(form, chance):
         won = np.random.default_rng(seed).random(rates.size) < rates.values
         series = FORMS[form](Points(rates.steps, won.astype(float)))
         assert not outcome(series, events=FINISHED)[0].fallen
+
+
+ENDS_LOW = {s.EPISODE_RETURN: through(*RISE, (98.4, 120), (98.41, 9), spread=3)}
+
+
+@pytest.mark.parametrize(("updated_until", "has_fallen"), [(STEPS, True), (98_500, False)])
+def test_episodes_after_the_last_update_are_not_the_trainings_ruin(updated_until, has_fallen):
+    norms = curve(lambda t: 1.0, updated_until, 500)
+    assert outcome({**ENDS_LOW, s.GRAD_NORM: norms}, events=FINISHED)[0].fallen == has_fallen
+
+
+def test_one_bad_evaluation_at_the_end_is_no_fall():
+    evaluations = through(*RISE, (96, 120), (100, 9), every=4000)
+    assert not outcome({s.EVAL_REWARD_MEAN: evaluations}, events=FINISHED)[0].fallen
+
+
+@pytest.mark.parametrize(("level", "has_fallen"), [(9, True), (120, False)])
+def test_a_training_that_ended_in_ruins_and_goes_on_is_judged_by_what_came_since(level, has_fallen):
+    state, steps = {}, np.arange(STEPS + 50, STEPS + (3000 if has_fallen else 9000), 50)
+    judge(ENDS_LOW, events=FINISHED, state=state)
+    assert learning(state).fallen
+    judge({s.EPISODE_RETURN: Points(steps, np.full(len(steps), float(level)))}, state=state)
+    assert learning(state).fallen == has_fallen

@@ -113,20 +113,3 @@ def test_a_reset_of_some_envs_leaves_the_others_episodes_going(server, tmp_path)
     runs_of(server, tmp_path, MASKED_RESETS)
 
     assert server.points("job", signals.EPISODE_LENGTH)[1] == [3, 5, 3]
-
-
-PRUNED = """
-with rlvitals.Run("first") as run: run.log({"x": 1}, 1)
-try:
-    with rlvitals.Run("pruned") as run: run.log({"x": 1}, 1); raise KeyboardInterrupt
-except KeyboardInterrupt: pass
-raise ValueError("the summary failed")
-"""
-
-
-def test_a_failure_after_a_sweep_is_recorded_though_a_trial_was_stopped(server, tmp_path):
-    runs_of(server, tmp_path, PRUNED, *RLVITALS, "run", "--")
-
-    assert [each["message"] for each in server.items("pruned", "exceptions")] == [
-        "the summary failed"
-    ]
