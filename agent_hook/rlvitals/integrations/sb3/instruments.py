@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
+from torch import nn
 
 from rlvitals.guest import harmless, report_fault, say_once
 from rlvitals.integrations.sb3 import description
 from rlvitals.integrations.sb3.dtypes import DtypeCheck
 from rlvitals.integrations.sb3.episodes import EpisodeProbe
 from rlvitals.integrations.sb3.logs import LogProbe
-from rlvitals.integrations.sb3.networks import taps_for
+from rlvitals.integrations.sb3.networks import NetworkTaps
+from rlvitals.integrations.sb3.off_policy import OffPolicyTaps
+from rlvitals.integrations.sb3.on_policy import OnPolicyTaps
 from rlvitals.probes.compiled import eager
 from rlvitals.probes.envs import EnvProbe
 from rlvitals.probes.hub import Hub
@@ -64,7 +67,7 @@ class Instruments:
         self._dtypes = DtypeCheck(env, hub.counter)
         self._logs = LogProbe(model, hub, mirror)
         self.log = self._logs.add
-        self.networks = taps_for(model, hub)
+        self.networks = _taps_for(model, hub)
         self.networks.attach()
         self.networks.hidden.inputs_vary = lambda: envs.has_varied
         self._overwrites, self.pace = OverwriteCheck(hub), PaceProbe(hub)
@@ -167,6 +170,16 @@ class _SpeedAndReplay(SpeedProbe):
         if (buffer := getattr(self._model, "replay_buffer", None)) is not None:
             readings[signals.REPLAY_MEMORY] = [np.float32(_filled_bytes(buffer))]
         return readings
+
+
+def _taps_for(model: Any, hub: Hub) -> NetworkTaps:
+    if isinstance(model.policy, nn.Module):
+        has_buffer = getattr(model, "rollout_buffer", None) is not None
+        if has_buffer and hasattr(model.policy, "evaluate_actions"):
+            return OnPolicyTaps(model, hub)
+        if getattr(model, "replay_buffer", None) is not None:
+            return OffPolicyTaps(model, hub)
+    return NetworkTaps(model, hub)
 
 
 def _scales(model: Any) -> dict[str, float]:
