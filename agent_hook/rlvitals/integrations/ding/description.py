@@ -80,12 +80,14 @@ def whole_config(policy: Any) -> Mapping[str, Any]:
 
 def replay_buffer(policy: Any) -> Any:
     """That of a policy which learns from old data, if the callers have just one."""
+    if not hasattr(policy, "_target_model"):
+        return None
     found = {
         id(value): value
         for _, value in _variables()
         if re.fullmatch(r"ding\..*Buffer\w*", f"{type(value).__module__}.{type(value).__name__}")
     }
-    return found.popitem()[1] if len(found) == 1 and hasattr(policy, "_target_model") else None
+    return found.popitem()[1] if len(found) == 1 else None
 
 
 def _planned_steps() -> int | None:

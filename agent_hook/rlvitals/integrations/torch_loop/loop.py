@@ -226,13 +226,13 @@ class Loop:
     def _settle_doubt(self, others: "list[Optimizer]") -> None:
         """With the optimisers of the agent that has been acting, if it is trained."""
         if not others:
-            return self._drop_candidates()
+            self._drop_candidates()
+            return
         candidates, self._candidates, resumed = self._candidates, [], self._agents.resumed
         self.end(None)
         self._agents.forget(self._paused)
         self._candidates, self._paused = candidates, resumed
         self._optimizers = [*map(weakref.ref, others)]
-        return None
 
     def _drop_candidates(self) -> None:
         while self._candidates:

@@ -8,6 +8,8 @@ from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve
 # The gain must be so many standard errors, and such a share of the level. The best of many levels
 # is high by chance, and an alarm hangs on it, so this asks for more than `improving` does.
 GAIN_ERRORS, GAIN_SHARE = 6.0, 0.1
+# The end must be so many standard errors below the best: as several groups, and as one alone.
+FALL_ERRORS, ALONE_ERRORS = 3.0, 4.0
 # A share of the gain that is lost, and for how many more steps, as a share, it must stay lost. A
 # curve swings if it has come back from a dip, or if its noise is such a share of its gain.
 STEADY = ((0.7, 0.1), (0.5, 0.25))
@@ -60,7 +62,7 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     """By its `last` groups. One alone shows only a deep fall, in a curve that has had no dip."""
     best, is_alone = curve.lasting_level(curve.peak), last == 1
     ending, recent = curve.level(curve.size - last, curve.size), median(curve.means[-last:])
-    if not best.is_above(ending, 4.0 if is_alone else 3.0, GAIN_SHARE / 2):
+    if not best.is_above(ending, ALONE_ERRORS if is_alone else FALL_ERRORS, GAIN_SHARE / 2):
         return None
     first, steps = gained_from(curve), curve.steps
     if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
