@@ -47,19 +47,25 @@ def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weight
 
 
 def looks_untrained(network: Any) -> bool:
-    """`load_state_dict` into a new model leaves its counters at 0, so only the values can tell.
+    """`load_state_dict` into a new model leaves its counters at 0, so only the values can tell."""
+    layers = network.modules() if isinstance(network, nn.Module) else ()
+    votes = [_is_untouched(x) for x in layers if isinstance(x, nn.Linear) and x.weight.numel()]
+    return votes.count(True) >= votes.count(False)
 
-    Trainers start biases at zero, and PyTorch starts weights within 1 / sqrt(inputs).
+
+def _is_untouched(layer: nn.Linear) -> bool | None:
+    """Trainers start biases at zero, and PyTorch spreads weights evenly up to 1 / sqrt(inputs).
+
+    Weights that stop well short of that were started small, as a head's are, and tell nothing.
     """
-    if not isinstance(network, nn.Module):
+    if layer.bias is not None and not layer.bias.any():
         return True
-    untouched = [
-        (layer.bias is not None and not layer.bias.any())
-        or bool(layer.weight.detach().abs().max() <= 1.000001 / math.sqrt(layer.in_features))
-        for layer in network.modules()
-        if isinstance(layer, nn.Linear) and layer.weight.numel()
-    ]
-    return 2 * sum(untouched) >= len(untouched)
+    values = layer.weight.detach()
+    rounding = torch.finfo(values.dtype).eps if values.is_floating_point() else 0
+    reach = float(values.abs().max()) * math.sqrt(layer.in_features)
+    if not reach <= 1 + rounding:
+        return False
+    return True if min(reach + rounding, 1) ** values.numel() > 1e-3 else None
 
 
 def gradient_steps(optimizers: Iterable[torch.optim.Optimizer]) -> events.OptimizerState:

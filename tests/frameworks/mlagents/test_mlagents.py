@@ -198,6 +198,14 @@ def test_resume_after_ctrl_c_is_a_restart_that_loses_nothing(learn, server):
     assert [each["fresh_weights"] for each in server.items(RUN, "restarts")] == [False, True]
 
 
+def test_a_resume_with_another_network_says_what_it_has_lost(learn, server):
+    learn("ppo", 1500)
+    learn("ppo", 2200, {}, "--resume", network_settings={"hidden_units": 32, "num_layers": 1})
+    assert alert(server, RUN, "state_lost")["details"]["field"] == "optimizer"
+    learn("ppo", 3500, {}, "--resume", network_settings={"num_layers": 1}, code=1)
+    assert alert(server, RUN, "exception")["cause"] == "bad_checkpoint"
+
+
 @pytest.mark.parametrize("saves", [False, True])
 def test_sac_loses_its_replay_buffer_at_a_resume_unless_it_is_saved(learn, server, saves):
     learn("sac", 500, CONTINUOUS, tuned={"save_replay_buffer": saves})

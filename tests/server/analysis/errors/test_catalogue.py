@@ -207,7 +207,7 @@ def test_a_pattern_has_no_capitals_or_quotes_which_squeezed_text_cannot_match():
 
 
 @pytest.mark.parametrize(
-    ("file", "cause"), [("torch/optim/adam.py", "shape_mismatch"), ("my/env.py", "env_exception")]
+    ("file", "cause"), [("torch/optim/adam.py", "bad_checkpoint"), ("my/env.py", "env_exception")]
 )
 def test_a_step_is_no_envs_for_being_installed_in_a_conda_environment(file, cause):
     log = (

@@ -91,6 +91,16 @@ def step_between_backwards():
     value.backward()
 
 
+def resumed_with(inputs, kind, **options):
+    saved = None
+    for layer in (nn.Linear(3, 2), nn.Linear(inputs, 2)):
+        optimizer = kind(layer.parameters(), **options)
+        optimizer.load_state_dict(saved or optimizer.state_dict())
+        layer(torch.ones(layer.in_features)).sum().backward()
+        optimizer.step()
+        saved = optimizer.state_dict()
+
+
 def torn_checkpoint():
     torch.save(torch.ones(999), "torn.pt")
     with open("torn.pt", "r+b") as file:  # noqa: PTH123
@@ -221,6 +231,9 @@ KNOWN = {
     ],
     "bad_checkpoint": [
         torn_checkpoint,
+        lambda: resumed_with(4, torch.optim.Adam),
+        lambda: resumed_with(4, torch.optim.RMSprop, foreach=True),
+        lambda: resumed_with(1, torch.optim.Adam),
         more_than_weights,
         lambda: PPO.load("absent.zip"),
         lambda: PPO.load(__file__),

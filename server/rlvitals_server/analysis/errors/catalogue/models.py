@@ -26,6 +26,19 @@ ENTRIES = (
         ),
     ),
     Entry(
+        r"size of tensor a \(\d+\) must match|output with shape .{0,80} doesnt match the broadcast",
+        Explanation(
+            "bad_checkpoint",
+            "The optimiser's state is of another network",
+            "Its moments do not have the shapes of the weights. PyTorch loads them without "
+            "checking, so a resume with other layer sizes, sensors or actions, or with the "
+            "parameters in another order, fails only at the first update.",
+            "Resume with the network that was saved, or begin a new training. To keep the layers "
+            "that still fit, load their weights and make a new optimiser.",
+        ),
+        when=lambda failure: failure.frames and "torch/optim/" in failure.frames[-1].path,
+    ),
+    Entry(
         r"weights only load failed",
         Explanation(
             "bad_checkpoint",
