@@ -112,6 +112,10 @@ class Buffer:
         # Asks whoever takes from it to do so now.
         self.hurry: Callable[[], object] = lambda: None
 
+    @property
+    def holds_points(self) -> bool:
+        return not all(isinstance(item, dict) for item in self.items.copy())
+
     def add_row(self, step: int, values: Mapping[str, Any]) -> None:
         numbers = tuple(values.values())
         plain = PLAIN_NUMBERS.issuperset(map(type, numbers))

@@ -102,9 +102,10 @@ class MemoryProbe:
     @harmless
     def sample(self) -> None:
         step = self._buffer.counter
-        # Only beside other data, since a batch of its own would cost a request.
-        is_news = self._buffer.items and step is not None and step != self._sampled_step
-        if not is_news or time.monotonic() < self._due:
+        if step in (None, self._sampled_step) or time.monotonic() < self._due:
+            return
+        # Alone it would cost a request, and beside a stall's event it would pass for a step.
+        if not self._buffer.holds_points:
             return
         self._due, self._sampled_step = time.monotonic() + SAMPLE_SECONDS, step
         sizes = [resident_bytes(pid) for pid in (os.getpid(), *self._workers())]
