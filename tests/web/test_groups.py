@@ -46,10 +46,26 @@ def test_a_sweep_is_folded_compared_and_sorted(server, page):
     expect(names.last).to_have_text("alone")
 
 
-def test_trainings_are_overlaid_and_a_child_links_to_its_parent(server, page):
-    def state(at, digest, fresh=None):
-        return ("state", None, {"at": at, "state": {"weights": {"digest": digest, "fresh": fresh}}})
+def state(at, digest, fresh=None):
+    return ("state", None, {"at": at, "state": {"weights": {"digest": digest, "fresh": fresh}}})
 
+
+def test_no_line_joins_one_training_to_the_next(server, page):
+    for digest, fresh in (("new", True), ("trained", False), ("new", True)):
+        trainer = FakeTrainer(server, "cell", start_counter=0)
+        returns = {signals.EPISODE_RETURN: np.arange(20.0)}
+        run = trainer.send(np.arange(1, 21), returns, [state("start", digest, fresh)])["run"]
+        trainer.send(events=[state("latest", "trained")])
+        trainer.end()
+    page.visit(f"#/runs/{run['id']}")
+    name = "from episodes, with 95% band"
+    steps = Chart(page, "reward").figure(lambda figure: name in figure["traces"])["traces"][name][
+        "x"
+    ]
+    assert [steps[index - 1] for index, step in enumerate(steps) if step is None] == [40, 60]
+
+
+def test_trainings_are_overlaid_and_a_child_links_to_its_parent(server, page):
     for seed in (1, 2):
         trainer = FakeTrainer(server, "cell", start_counter=0)
         events = [state("start", "new", True), ("config", 0, {"seed": seed})]

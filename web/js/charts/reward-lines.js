@@ -22,15 +22,15 @@ function fetchReward(source, { start, end, max_points }, points) {
 }
 
 /** From each restart to the first point that has a full window behind it. */
-function refillingSpans(segments, restartSteps) {
+function refillingSpans(segments, restarts) {
   return segments.flatMap(({ step, refilling }) => {
-    const restart = restartSteps.findLast((at) => at < step[0]);
+    const restart = restarts.findLast((each) => each.step < step[0])?.step;
     if (restart === undefined || !refilling[0]) return [];
     return [[restart + JUST_AFTER, step[refilling.indexOf(false)] ?? step.at(-1)]];
   });
 }
 
-function reportedCurve({ reported, estimated }, restartSteps) {
+function reportedCurve({ reported, estimated }, restarts) {
   const joined = (key) => reported.flatMap((segment) => segment[key]);
   const note = (count) =>
     count !== null && `${estimated ? "about " : ""}${plural(count, "episode")}`;
@@ -38,11 +38,11 @@ function reportedCurve({ reported, estimated }, restartSteps) {
     ...Object.fromEntries(["step", "mean", "min", "max"].map((key) => [key, joined(key)])),
     notes: joined("episodes").map(note),
     breaks: reported.length > MOST_PIECES ? [] : reported.map(({ step }) => step.at(-1)),
-    shades: refillingSpans(reported, restartSteps),
+    shades: refillingSpans(reported, restarts),
   };
 }
 
-function continuousCurve({ continuous: { step, mean, low, high, episodes } }) {
+function continuousCurve({ continuous: { step, mean, low, high, episodes } }, restarts) {
   // The band around the first few episodes is so wide that it may run off the chart.
   const overflows = episodes.map((count) => count < EPISODES_FOR_SCALE);
   return {
@@ -51,6 +51,7 @@ function continuousCurve({ continuous: { step, mean, low, high, episodes } }) {
     min: low,
     max: high,
     overflows,
+    breaks: restarts.filter((each) => each.fresh_weights).map((each) => each.step),
     notes: episodes.map((n) => plural(n, "episode")),
   };
 }
@@ -73,15 +74,15 @@ export const rewardNames = (source) =>
   standInOf(source) ? [nameFor(standInOf(source).role)] : trainingNames(source);
 
 /** `reported` and `continuous`, each null if the run has nothing to draw it from. */
-export function rewardLines(source, restartSteps = []) {
+export function rewardLines(source, restarts = []) {
   const names = rewardNames(source);
   const points = names.map((name) => source.series.get(name).points);
   const line = (role, curveOf, look) => ({
     source,
     role,
     name: names[0],
-    version: [restartSteps.length, points],
-    load: async (query) => curveOf(await fetchReward(source, query, points), restartSteps),
+    version: [restarts.length, points],
+    load: async (query) => curveOf(await fetchReward(source, query, points), restarts),
     ...look,
   });
   const isReported = standInOf(source) || names.includes(nameFor("mean reward"));

@@ -7,10 +7,7 @@ import { beginsTraining } from "./restart.js";
 
 export function rewardChart(view) {
   const { source, restarts } = view;
-  const { reported, continuous } = rewardLines(
-    source,
-    restarts.map(({ step }) => step),
-  );
+  const { reported, continuous } = rewardLines(source, restarts);
   if (!reported && !continuous) return null;
 
   const showEpisodes = Boolean(continuous) && params().episodes === "1";
@@ -67,7 +64,7 @@ export function rewardChart(view) {
       !standIn &&
       "A restart empties the window behind the reported mean, so its next points rest on few episodes. " +
         (continuous
-          ? "The curve from episodes runs across restarts. "
+          ? "The curve from episodes runs across restarts, but for those on fresh weights. "
           : "Episode counts are estimates. ") +
         "Open a restart's marker for its verdict.",
   });
