@@ -15,7 +15,7 @@ from rlvitals_server import api
 from rlvitals_server.access.gate import Gate, cookie_name, scope_needed
 from rlvitals_server.access.tokens import Keyring
 from rlvitals_server.delivery.dispatcher import Dispatcher
-from rlvitals_server.errors import UserError
+from rlvitals_server.errors import UserError, reason_of
 from rlvitals_server.ingest.queueing import IngestQueue
 from rlvitals_server.ingest.spools import SpoolCollector
 from rlvitals_server.pages import add_pages
@@ -149,7 +149,9 @@ async def _problem(request: Request, error: Exception) -> JSONResponse:
         status, detail = error.status, str(error)
     elif isinstance(error, RequestValidationError):
         # Without the input, which may hold a NaN that JSON cannot carry, or a secret.
-        fields = [(".".join(map(str, e["loc"][1:] or e["loc"])), e["msg"]) for e in error.errors()]
+        fields = [
+            (".".join(map(str, e["loc"][1:] or e["loc"])), reason_of(e)) for e in error.errors()
+        ]
         status, detail = 422, "; ".join(f"{field}: {message}" for field, message in fields[:20])
     else:
         status, detail = 503, request.app.state.services.note_outage(error)

@@ -1,5 +1,13 @@
 """Errors whose message is meant for the user."""
 
+from collections.abc import Mapping
+from typing import Any
+
+
+def reason_of(problem: Mapping[str, Any]) -> str:
+    """Of one of Pydantic's errors."""
+    return str(problem["msg"]).removeprefix("Value error, ")
+
 
 class UserError(Exception):
     """Shown as one line, with no traceback. Over HTTP it is a reply with `status`."""

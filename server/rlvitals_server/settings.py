@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rlvitals.settings import DEFAULT_PORT, home, is_loopback
-from rlvitals_server.errors import UserError
+from rlvitals_server.errors import UserError, reason_of
 
 
 def _words(value: Any) -> Any:
@@ -106,5 +106,4 @@ def load_settings(**flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else "settings"
         source = f"--{name.replace('_', '-')}" if flags.get(name) is not None else None
-        reason = problem["msg"].removeprefix("Value error, ")
-        raise UserError(f"{source or 'RLVITALS_' + name.upper()}: {reason}") from None
+        raise UserError(f"{source or 'RLVITALS_' + name.upper()}: {reason_of(problem)}") from None

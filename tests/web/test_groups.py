@@ -50,6 +50,13 @@ def state(at, digest, fresh=None):
     return ("state", None, {"at": at, "state": {"weights": {"digest": digest, "fresh": fresh}}})
 
 
+def test_a_first_episode_is_drawn_though_it_makes_no_curve(server, page):
+    run = FakeTrainer(server).send([21], {signals.EPISODE_RETURN: [21]})["run"]
+    page.visit(f"#/runs/{run['id']}")
+    figure = Chart(page, "reward").figure(lambda figure: "single episodes" in figure["traces"])
+    assert drawn(figure["traces"]["single episodes"]) == [(21, 21)]
+
+
 def test_no_line_joins_one_training_to_the_next(server, page):
     for digest, fresh in (("new", True), ("trained", False), ("new", True)):
         trainer = FakeTrainer(server, "cell", start_counter=0)

@@ -37,7 +37,7 @@ class DiagnosisOut(BaseModel):
     summary: str
     advice: str
     active: bool = Field(description="False if every alert in the chain has resolved")
-    weights_finite: bool | None = Field(description="Null if the weights were never measured")
+    weights_finite: bool | None = Field(description="Null if the last attempt did not measure them")
     chain: list[AlertOut] = Field(description="The first cause, and then what followed from it")
 
 
@@ -48,7 +48,9 @@ def diagnosis_out(session: Session, run: Run) -> DiagnosisOut:
     first = chain[0] if chain else None
     sentences = ["No warning is open." if alerts else "No rule has found anything wrong."]
     if first:
-        sentences = [f"{first.title}, at step {first.step:,}.", first.summary]
+        # An alert that has escalated tells of a later step than its first.
+        when = "first at" if first.escalated else "at"
+        sentences = [f"{first.title}, {when} step {first.step:,}.", first.summary]
         if later := [f"{alert.title} (step {alert.step:,})" for alert in found.chain[1:]]:
             sentences.append(f"What followed: {'; '.join(later)}.")
         if not found.active:

@@ -87,6 +87,9 @@ def _reported(
     if series in _STAND_INS:  # no window is behind these
         behind = np.full(len(fine), np.nan)
     index = stretches.index(fine["step"])
+    if counted:  # though perhaps not by each attempt
+        counted_in = curve.at_steps(fine["step"], beside["step"], stretches.index(beside["step"]))
+        behind[counted_in != index] = np.nan
     buckets, starts = curve.broken(fine, index, most)
     behind, index = np.fmin.reduceat(behind, starts), index[starts]
     means = np.where(buckets["count"] > buckets["nonfinite"], buckets["mean"], np.nan)

@@ -120,6 +120,10 @@ class ApiClient:
             detail = str(reply.json()["detail"])
         except (ValueError, KeyError, TypeError):
             detail = f"{self.url} answered {reply.status_code} {reply.reason_phrase}"
+        if detail == "Not Found":  # no route of ours says so little
+            detail = (
+                f"{self.url} has no {reply.url.path}. Give the server's URL, with no page in it"
+            )
         if reply.status_code == 401 and "RLVITALS_TOKEN" not in detail:
             detail += " (set RLVITALS_TOKEN)"
         return ApiError(detail, reply.status_code, reply.headers.get("Retry-After"))

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from rlvitals.protocol import wire
 from rlvitals.protocol.events import KINDS
 from rlvitals_server.analysis.events import read
-from rlvitals_server.errors import UserError
+from rlvitals_server.errors import UserError, reason_of
 from rlvitals_server.text import storable, storable_json
 
 Name = Annotated[str, Field(min_length=1, max_length=wire.MAX_NAME_LENGTH)]
@@ -85,7 +85,7 @@ def _checked(batch: wire.Batch) -> CheckedBatch:
         header = Header.model_validate(batch.header if is_plain else storable_json(batch.header))
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UserError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        raise UserError(f"{'.'.join(map(str, problem['loc']))}: {reason_of(problem)}") from None
     for index, event in enumerate(header.events):
         _check_event(event, f"events.{index}")
     if header.seq is None and (header.events or batch.blocks):

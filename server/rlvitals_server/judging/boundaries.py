@@ -91,7 +91,8 @@ def _worked_out(
         position += attempt.is_restart
         old, setup = setup_of(previous), setup_of(attempt)
         verdict = reader.verdict(setup, position) if attempt.is_restart else _CONTINUOUS
-        items.append(_restart_out(run, previous, attempt, old, setup, verdict, reader.has_episodes))
+        single = reader.has_episodes(setup)
+        items.append(_restart_out(run, previous, attempt, old, setup, verdict, single))
     return items
 
 

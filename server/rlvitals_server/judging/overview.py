@@ -19,6 +19,8 @@ FIGURES = ("weights_finite", "reward_series", "reward", "sparkline", "standing",
 
 
 def update(figures: dict[str, Any], piece: Slice) -> None:
+    if any(isinstance(event.data, events.Start) for event in piece.events):
+        figures.pop("weights_finite", None)  # an attempt that goes unmeasured may spoil them
     for finite in _weights_were_finite(piece):
         figures["weights_finite"] = finite
     for told in (event.data for event in piece.events):

@@ -112,9 +112,14 @@ class RewardReader:
         self._counts = _Series(session, run, signals.EPISODE_WINDOW)
         self._lengths = _Series(session, run, signals.LENGTH_MEAN)
 
-    @property
-    def has_episodes(self) -> bool:
-        return self._returns.size > 0
+    def has_episodes(self, setup: Setup) -> bool:
+        """A log that continues a live run may have means alone."""
+        if not (self._returns.size and self._means.size and setup.source == "import"):
+            return self._returns.size > 0
+        starts, step = self._stretches.starts, setup.first_step
+        end = int(starts[starts > step].min(initial=LAST_STEP))
+        episodes, logged = (each.read(1, step + 1, end) for each in (self._returns, self._means))
+        return bool(episodes.size or not logged.size)
 
     def verdict(self, setup: Setup, position: int) -> Verdict:
         """`position` counts the run's restarts from 1."""
@@ -124,7 +129,7 @@ class RewardReader:
         since = int(starts[position - 1]) + 1 if position > 1 else 0
         growing, window = is_last and self._run.status == "running", window_size(setup)
         reported = self._reported(MOST_MEANS, step + 1, end, window)
-        if self.has_episodes:
+        if self.has_episodes(setup):
             env_count = setup.count(Setting.ENVS, MOST_ENVS)
             enough = 10 * WINDOW + 20 * (env_count or WINDOW)
             history = self._episodes(-enough, since, step)

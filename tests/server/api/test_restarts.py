@@ -257,3 +257,20 @@ def test_the_report_command_and_kinds_of_exception_from_any_framework(server):
     printed = subprocess.run(command, capture_output=True, check=True, env=environment).stdout
     assert printed.decode() == report(server, "pets")
     assert "ValueError: pet 1" in printed.decode()
+
+
+def test_a_log_with_means_alone_that_continues_a_live_run_is_judged_by_them(api):
+    live, steps = FakeTrainer(api, start_counter=0), np.arange(1, 2001) * 10
+    returns = np.minimum(steps / 50, 100) + np.resize([-5, 5, 0], 2000)
+    live.send(steps, {signals.EPISODE_RETURN: returns})
+    logged = {signals.REWARD_MEAN: returns[49::50], signals.EPISODE_WINDOW: np.full(40, 50)}
+    live.send(steps[49::50], logged | {signals.NONFINITE_WEIGHTS: np.zeros(40)})
+    live.end()
+    assert api.of("run", "diagnosis")["weights_finite"]
+    log = FakeTrainer(api, start_counter=0, source="import")
+    log.send(steps[49::50], {signals.REWARD_MEAN: np.resize([4, 5, 7], 40)})
+    log.end()
+    diagnosis, (restart,) = api.of("run", "diagnosis"), api.items("run", "restarts")
+    assert (diagnosis["cause"], diagnosis["weights_finite"]) == ("reward_collapse", None)
+    assert restart["basis"] == "means"
+    assert not any(api.of("run", "reward")["reported"][1]["refilling"])

@@ -229,7 +229,7 @@ def test_status_has_an_exit_code_for_scripts(rlvitals, server, tmp_path):
     assert rlvitals("status", "well", "--project", "other").code == 0
 
 
-def test_the_client_passes_no_proxy_to_loopback_and_fails_in_one_line(rlvitals, monkeypatch):
+def test_the_client_passes_no_proxy_and_fails_in_one_line(rlvitals, server, monkeypatch):
     nowhere = f"http://127.0.0.1:{free_port()}"
     monkeypatch.setenv("http_proxy", nowhere)
     monkeypatch.setenv("no_proxy", "")
@@ -238,6 +238,7 @@ def test_the_client_passes_no_proxy_to_loopback_and_fails_in_one_line(rlvitals, 
     assert (outcome.code, outcome.err.count("\n")) == (1, 1)
     assert f"no server answers at {nowhere}" in outcome.err
     assert "must look like" in rlvitals("runs", "--url", "host:1").err
+    assert "with no page in it" in rlvitals("runs", "--url", f"{server.url}/api/v1").err
     assert rlvitals("--version").out.startswith("rlvitals 0.")
 
 

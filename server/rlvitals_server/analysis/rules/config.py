@@ -17,7 +17,7 @@ from rlvitals_server.analysis.rules.base import Rule, RuleSettings
 from rlvitals_server.analysis.rules.builtin import all_rules
 from rlvitals_server.analysis.rules.need import Need, points
 from rlvitals_server.analysis.rules.threshold import Threshold, ThresholdSettings
-from rlvitals_server.errors import UserError
+from rlvitals_server.errors import UserError, reason_of
 from rlvitals_server.text import encoding_of
 
 if sys.version_info >= (3, 11):
@@ -113,7 +113,8 @@ def _checked(model: type[S], table: Any, key: str) -> S:
         return model.model_validate(table)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UserError(f"{'.'.join(map(str, (key, *problem['loc'])))}: {problem['msg']}") from None
+        place = ".".join(map(str, (key, *problem["loc"])))
+        raise UserError(f"{place}: {reason_of(problem)}") from None
 
 
 def _reject_unknown(prefix: str, given: Iterable[str], known: Iterable[str]) -> None:

@@ -82,6 +82,9 @@ def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
 
 
 def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
+    # A log that continues a live run may have only the lesser series.
+    if state.setdefault("source", source := window.attempt.source) != source:
+        state["source"], state["began"] = source, {}
     began, open_groups = state.setdefault("began", {}), state.setdefault("open_groups", {})
 
     def groups(series: str, fewest: int, rivals: list[str]) -> list[tuple[int, float, float]]:
@@ -172,7 +175,8 @@ def _fall(
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     # The weights that a user keeps are those behind the very last rewards.
-    series = next(name for name in CURVES[measure] if name in state["began"])
+    if not (series := next((name for name in CURVES[measure] if name in state["began"]), None)):
+        return None
     if rest := stretches.unfinished(state["open_groups"][series], CURVES[measure][series]):
         curve = curve.with_group(window.step, *rest)
     # What a script plays once it has stopped updating, such as a random baseline, is not theirs.

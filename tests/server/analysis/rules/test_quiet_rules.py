@@ -96,6 +96,11 @@ TABLE = {
     "a schedule ends at zero": (weights(during(0, 17_000, 0.01), rate=0), PLAIN, []),
     "a schedule starts at zero": (weights(during(2500, 30_000, 0.01), rate=0), PLAIN, []),
     "an actor waits for its critic": (weights(during(2500, 30_000, 0.01), 0, 0), PLAIN, []),
+    "a policy that is all noise has no gradient": (
+        weights(during(0, 5000, 0.01)) | {s.STD_MIN: every(1e6)},
+        PLAIN,
+        [],
+    ),
     "a certain policy has no gradient": (
         weights(during(0, 5000, 0.01)) | LEARNS | {s.ENTROPY_SHARE: every(0)},
         PLAIN,

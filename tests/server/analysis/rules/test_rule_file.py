@@ -46,7 +46,7 @@ def test_the_file_in_the_data_folder_is_read_as_editors_save_it(home, encoding):
         ("[rules.reward_scale]\nfactor = nan", "rules.reward_scale.factor: Input should be"),
         ("[rules]\nlost = false", "rules.lost: must be a table"),
         ("[thresholds]", "thresholds: must be written as [[thresholds]]"),
-        (LOW, "thresholds[0]: Value error, needs `above` or `below`"),
+        (LOW, "thresholds[0]: needs `above` or `below`"),
         (LOW.replace("low", "lost") + "below = 1", "thresholds[0].name: another rule"),
         ("[rules", "line 1"),
     ],

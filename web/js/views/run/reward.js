@@ -5,12 +5,16 @@ import { link, params, setParams } from "../../router.js";
 import { alertMark, annotations, restartMark } from "./evidence.js";
 import { beginsTraining } from "./restart.js";
 
+// So few make no curve, and are shown one by one.
+const FEW_EPISODES = 5;
+
 export function rewardChart(view) {
   const { source, restarts } = view;
   const { reported, continuous } = rewardLines(source, restarts);
   if (!reported && !continuous) return null;
 
-  const showEpisodes = Boolean(continuous) && params().episodes === "1";
+  const isSparse = !reported && source.series.get(nameFor("episode return")).points < FEW_EPISODES;
+  const showEpisodes = Boolean(continuous) && (isSparse || params().episodes === "1");
   const toggleEpisodes = () => {
     setParams({ episodes: showEpisodes ? null : 1 });
     view.draw();
@@ -57,6 +61,7 @@ export function rewardChart(view) {
     tools: [
       restarts.some(beginsTraining) && h("a.button.quiet", { href: overlaid }, "Overlay trainings"),
       continuous &&
+        !isSparse &&
         h("button.quiet", { "aria-pressed": showEpisodes, onclick: toggleEpisodes }, "Episodes"),
     ],
     hint:

@@ -23,6 +23,8 @@ NO_KL = 1e-9
 MANY_READINGS = 20
 # A policy that is this sure of itself has no gradient, whether it has won or collapsed.
 CERTAIN_ENTROPY, CERTAIN_SATURATION = 0.02, 0.9
+# The gradient of a mean falls with σ, and beyond this it is lost in an optimiser's epsilon.
+DROWNING_STD = 1e4
 _PROBED = (signals.POLICY_CHANGE, signals.POLICY_TRAINABLE, signals.POLICY_OPTIMISED)
 _RATES = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
 
@@ -35,10 +37,10 @@ class FrozenWeights(QuietRule):
         "quiet",
         fires_when="The policy's weights have not changed for 5%, with a fifth of the training "
         "left or a third of the run spent so. It waits for 15% if no weight takes a gradient or a "
-        "schedule starts at 0, and passes a policy that has no gradient because it is certain, or "
-        "has found no reward. Also with no gain by 45%, if the whole training would move the "
-        "weights by under 0.1%. Also at step 0, if the warm-up outlasts the training. From logs "
-        "alone: the rate is 0, or KL is 0 and the entropy constant",
+        "schedule starts at 0, and passes a policy that has no gradient because it is certain, is "
+        "all noise or has found no reward. Also with no gain by 45%, if the whole training would "
+        "move the weights by under 0.1%. Also at step 0, if the warm-up outlasts the training. "
+        "From logs alone: the rate is 0, or KL is 0 and the entropy constant",
         remedy="Mend the rate, the optimiser or the gradient: it says which",
     )
     causes = (Cause(name, follows=(Family.SCALE, "std_explosion"), turn=1),)
@@ -51,6 +53,7 @@ class FrozenWeights(QuietRule):
         signals.NEGATIVE_ENTROPY,
         signals.ENTROPY_SHARE,
         signals.ACTION_SATURATION,
+        signals.STD_MIN,
         signals.REWARD_ABS_MAX,
     )
     needs = (
@@ -204,8 +207,10 @@ def _rate(window: Window, step: int) -> float | None:
 
 
 def _has_no_gradient(window: Window, step: int) -> bool:
-    """By nature: the policy is certain, or has yet to find any reward."""
+    """By nature: the policy is certain or all noise, or has yet to find any reward."""
     if window.peak_before(signals.REWARD_ABS_MAX, step) == 0:
+        return True
+    if (window.before(signals.STD_MIN, step) or 0) >= DROWNING_STD:
         return True
     entropy = window.before(signals.ENTROPY_SHARE, step)
     saturation = window.before(signals.ACTION_SATURATION, step) or 0

@@ -12,6 +12,7 @@ from rlvitals_server.text import number
 PROBABILITY_UNDERFLOWS = 104.0
 # Any policy that learns reaches such a gap, so a fault has not begun before it.
 ORDINARY_GAP = 10.0
+ORDINARY_INPUT = 10.0
 
 
 class LogitSettings(RuleSettings):
@@ -36,7 +37,7 @@ class LogitExplosion(Rule):
     causes = (Cause(name, Family.DYNAMICS),)
     Settings = LogitSettings
     reads = (signals.LOGIT_GAP, signals.LOGIT_MAX)
-    consults = advice.RATES
+    consults = (*advice.RATES, signals.OBS_ABS_MAX)
     needs = (
         need.DISCRETE_ACTIONS,
         need.probed_alone(signals.LOGIT_MAX, "The policy has no logits."),
@@ -72,7 +73,10 @@ class LogitExplosion(Rule):
             f"{foretell(forecast, 'that happens', window)}"
         )
         title = "Logits are exploding"
-        remedy = f"{advice.lower_rate(window, trend.step)} Scale observations to about 1."
+        remedy = advice.lower_rate(window, trend.step)
+        largest = window.peak_before(signals.OBS_ABS_MAX, trend.step)
+        if largest is None or largest > ORDINARY_INPUT:
+            remedy += " Scale observations to about 1."
         if severity == "info":
             title = "The policy has become completely certain"
             remedy = "The reward is good, so this only matters if the task will change."

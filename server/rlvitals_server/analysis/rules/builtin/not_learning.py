@@ -67,7 +67,7 @@ class NotLearning(Rule):
             f"{number(standing.recent or 0)} after {standing.step - start:,} steps, which shows "
             "no gain beyond its noise.",
             advice=" ".join(_explanations(window, standing.step))
-            or "Nothing that is measured stands out. The task may need more steps, more "
+            or "Unless another alert explains it, the task may need more steps, more "
             "exploration or a denser reward, or the policy may already be at its best.",
             since=start,
             series=standing.series,
