@@ -21,7 +21,7 @@ export function legend(spec, drawn, scale) {
   const kinds = new Set(drawn.flatMap(({ curve }) => curve.nonfinite_value ?? []));
   const isReduced = (line) =>
     line.dots &&
-    drawn.some((each) => each.line.name === line.name && each.curve.count.some((n) => n > 1));
+    drawn.some((each) => each.line.name === line.name && each.curve.count?.some((n) => n > 1));
   const labelOf = (line) => `${line.label}${isReduced(line) ? " (extremes; zoom in for all)" : ""}`;
   const limitText = (value) =>
     `limit ${format(value)}${scale?.holds(value) === false ? ", off the scale" : ""}`;

@@ -50,10 +50,10 @@ class Curve:
     def __init__(self, groups: list[list[Any]], is_smoothed: bool = False) -> None:
         self.steps: list[int] = [group[0] for group in groups]
         self.means: list[float] = [group[1] for group in groups]
-        self.size, self._groups, self._is_smoothed = len(groups), groups, is_smoothed
+        self.size, self._groups, self.is_smoothed = len(groups), groups, is_smoothed
 
     def with_group(self, step: int, mean: float, error: float) -> "Curve":
-        return Curve([*self._groups, [step, mean, error]], self._is_smoothed)
+        return Curve([*self._groups, [step, mean, error]], self.is_smoothed)
 
     @property
     def is_long_enough(self) -> bool:
@@ -72,7 +72,7 @@ class Curve:
 
     def _wander(self) -> float:
         least, most = WANDER
-        if not self._is_smoothed:
+        if not self.is_smoothed:
             return 1.0
         if self.size < 4 * LONG_BEND:
             return (least + most) / 2

@@ -1,9 +1,10 @@
 """Tell a reward curve that has fallen from one that swings."""
 
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median
 from typing import NamedTuple
 
-from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve
+from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve, Level
 
 # The gain must be so many standard errors, and such a share of the level. The best of many levels
 # is high by chance, and an alarm hangs on it, so this asks for more than `improving` does.
@@ -21,6 +22,10 @@ OF_PLANNED, OF_SO_FAR = 0.1, 0.5
 FINAL_PATIENCE = 0.3
 # A dip or a fall is over when no more than this is lost.
 BACK = 0.4
+# The groups outside a hump that show how far it stands out.
+FEWEST_OUTSIDE = 8
+# A gain has lasted if `LASTING` groups had lost no more of it than this. It may have been rising.
+HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
 
@@ -55,14 +60,39 @@ def gained_from(curve: Curve) -> float | None:
         is_worse = first.is_above(ending, 3.0, GAIN_SHARE / 2)
         if best.is_above(first, GAIN_ERRORS * (2 / 3 if is_worse else 1), GAIN_SHARE):
             return first.value
-    return None
+    return curve.means[0] if _stands_out(curve) else None
+
+
+def _stands_out(curve: Curve) -> bool:
+    """Whether even the worst of the best groups is far above all that lies outside their hump.
+
+    Noise often grows with the reward, and that at the top is then no reason to doubt the gain.
+    """
+    means, left = curve.means, curve.peak - LASTING // 2
+    right = left + LASTING - 1
+    floor, top = min(means[left : right + 1]), max(range(left, right + 1), key=means.__getitem__)
+    halfway = (means[0] + floor) / 2
+    while left and (means[left] > halfway or means[left - 1] < means[left]):
+        left -= 1
+    while right + 1 < curve.size and means[right] > halfway:
+        right += 1
+    if len(rest := means[: left + 1] + means[right:]) < FEWEST_OUTSIDE:
+        return False
+    level = fmean(rest)
+    outside = Level(max(level, means[0]), fmean((mean - level) ** 2 for mean in rest) ** 0.5)
+    # Lucky episodes make a hump in a running mean too, but in leaps and not in a climb.
+    rises = [b - a > 2 * outside.error for a, b in pairwise(means[: top + 1])][-LASTING:]
+    if curve.is_smoothed and sum(rises) < LASTING:
+        return False
+    return Level(floor, 0).is_above(outside, GAIN_ERRORS, GAIN_SHARE)
 
 
 def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     """By its `last` groups. One alone shows only a deep fall, in a curve that has had no dip."""
     best, is_alone = curve.lasting_level(curve.peak), last == 1
     ending, recent = curve.level(curve.size - last, curve.size), median(curve.means[-last:])
-    if not best.is_above(ending, ALONE_ERRORS if is_alone else FALL_ERRORS, GAIN_SHARE / 2):
+    errors = ALONE_ERRORS if is_alone else FALL_ERRORS
+    if not (best.is_above(ending, errors, GAIN_SHARE / 2) or (not is_alone and _stands_out(curve))):
         return None
     first, steps = gained_from(curve), curve.steps
     if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
@@ -71,9 +101,9 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     if first is None:
         return None
     lost = [(best.value - mean) / (best.value - first) for mean in curve.means]
-    held = [index for index, share in enumerate(lost) if share <= BACK]
-    if len(held) < LASTING:
+    if sum(share <= HELD for share in lost) < LASTING:
         return None
+    held = [index for index, share in enumerate(lost) if share <= BACK]
     # One good group among bad ones is luck.
     last_held = max(index for index in held if index - 1 in held or index <= curve.peak)
     since, low = steps[last_held], lost[last_held + 1 :]

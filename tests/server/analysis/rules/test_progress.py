@@ -123,6 +123,21 @@ def test_a_fall_into_wild_rewards_does_not_hide_the_gain():
     assert outcome({s.EPISODE_RETURN: points})[0].fallen
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fall_from_a_brief_and_noisy_top_is_seen(seed):
+    """As in CartPole, where a good policy's episodes are few and vary the most."""
+    levels = through((0, 20), (4, 30), (20, 150), (30, 300), (31, 22), every=400)
+    luck = np.repeat(np.random.default_rng(seed).lognormal(0, 0.4, 50), 5)
+    returns = levels.values * np.where(levels.values > 100, luck, luck**0.25)
+    series = {s.EPISODE_RETURN: Points(levels.steps, returns)}
+    assert outcome(series, events=[("end", STEPS, {"status": "finished"})])[0].fallen
+
+
+def test_a_short_log_can_show_a_climb_and_its_loss():
+    means = through((0, 20), (46, 190), (54, 25), spread=1, every=5000)
+    assert outcome({s.REWARD_MEAN: means})[0].fallen
+
+
 def test_fallen_and_an_open_alert_agree_after_every_batch():
     points = through(*RISE, (50, 120), (51, 9), (75, 9), (80, 120), spread=10)
     state, is_open, seen = {}, False, []
