@@ -156,6 +156,16 @@ def test_another_frameworks_tags_reach_the_rules_unless_ours_are_logged(server):
     assert [alert["cause"] for alert in server.items("tags", "alerts")] == ["update_size"]
 
 
+def test_a_common_tag_has_its_meaning_once_its_writer_is_known(server):
+    with Run("tags", server.url) as run:
+        run.log({"update/alpha": 1}, 1)
+        assert run.flush()
+        run.log({"update/alpha": 2, "test/returns_stat/mean": 9}, 2)
+    assert run.flush()
+    assert server.points("tags", "train/ent_coef")[1] == [2]
+    assert server.points("tags", "eval/mean_reward")[1] == [9]
+
+
 def test_an_older_server_is_named_once_and_gets_everything(server, monkeypatch, capsys):
     def as_0_1_0(*given, ingest=Client.ingest):
         return [{k: v for k, v in each.items() if k != "judged"} for each in ingest(*given)]

@@ -31,10 +31,17 @@ class MovementProbe:
         self._pending: deque[tuple[int, Tensor, float, float]] = deque()
 
     @harmless
-    def look(self) -> None:
-        """Call before the first update, and wherever one should just have been made."""
-        if not self._schedule.is_due() or not (weights := self._weights()):
-            return
+    def look(self) -> bool:
+        """Call before the first update, and wherever one should just have been made.
+
+        False if it was not yet time.
+        """
+        is_due = self._schedule.is_due()
+        if is_due and (weights := self._weights()):
+            self._measure(weights)
+        return is_due
+
+    def _measure(self, weights: list[Tensor]) -> None:
         device = weights[0].device
         parts = [w.detach().ravel()[:: 1 + w.numel() // SAMPLED_VALUES].to(device) for w in weights]
         earlier, self._sample = self._sample, torch.cat(parts).float()

@@ -88,8 +88,8 @@ def _reported(
         behind = np.full(len(fine), np.nan)
     index = stretches.index(fine["step"])
     if counted:  # though perhaps not by each attempt
-        counted_in = curve.at_steps(fine["step"], beside["step"], stretches.index(beside["step"]))
-        behind[counted_in != index] = np.nan
+        counted_at = curve.at_steps(fine["step"], beside["step"], beside["step"].astype(float))
+        behind[(counted_at <= stretches.starts[index]) & (index > 0)] = np.nan
     buckets, starts = curve.broken(fine, index, most)
     behind, index = np.fmin.reduceat(behind, starts), index[starts]
     means = np.where(buckets["count"] > buckets["nonfinite"], buckets["mean"], np.nan)

@@ -89,6 +89,9 @@ class Tally:
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
         self._cuts = _Cuts()
+        # A first reset may be a cap, or the end of a warm-up. The next episode's length tells.
+        self._doubtful: list[Episode] = []
+        self._has_finished = False
         # A script that steps one env may end an episode itself, of which no wrapper tells.
         self.counts = not self.is_reported or self.width is None
 
@@ -123,6 +126,7 @@ class Tally:
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         for row, was_cut in step.ended.items():
+            self._settle_doubt(at, envs[row])
             if row in step.episodes:
                 self.is_reported, (total, length) = True, step.episodes[row]
                 is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
@@ -137,10 +141,13 @@ class Tally:
 
     def reset(self, at: int, envs: Sequence[int] | None) -> None:
         self._catch_up()
+        is_first = not self._has_finished
         for env in range(len(self._lengths)) if envs is None else envs:
             if self._lengths[env]:
+                if not is_first:
+                    self._settle_doubt(at, env)
                 self.beginning[env] = True
-                self._finish(at, env, was_reset=True)
+                self._finish(at, env, was_reset=True, is_doubtful=is_first)
             elif self.is_reported:
                 self.beginning.setdefault(env, True)
 
@@ -149,11 +156,19 @@ class Tally:
         self._returns[:] = self._lengths[:] = 0
         self._uncounted = []
 
-    def _finish(self, at: int, env: int, was_reset: bool) -> None:
-        length = int(self._lengths[env])
+    def _settle_doubt(self, at: int, env: int) -> None:
+        """As that env's episode ends."""
+        while self._doubtful:
+            _, total, length, own = self._doubtful.pop(0)
+            if length >= self._lengths[env] and not self._is_rescaled:
+                self._episodes.pending.append((at, total, length, own))
+
+    def _finish(self, at: int, env: int, was_reset: bool, is_doubtful: bool = False) -> None:
+        length, self._has_finished = int(self._lengths[env]), True
         self._cuts.note(env, length)
         if self._cuts.ends(env, length) if was_reset else not self.is_reported:
             self.is_blind |= self._is_rescaled
             if not self._is_rescaled:
-                self._episodes.pending.append((at, self._returns[env], length, self.first + env))
+                episode = at, self._returns[env], length, self.first + env
+                (self._doubtful if is_doubtful else self._episodes.pending).append(episode)
         self._returns[env] = self._lengths[env] = 0

@@ -49,6 +49,7 @@ class Layers:
         self._acting_rows: tuple[int, ...] = ()
         self._steps_left = MOST_STEPS
         self._wants_values = self._acts_with_values = self._is_compiled = False
+        self._wants_policy = False
         self._lacks_values = True  # since the last drain
 
     def label(self, name: str, network: nn.Module) -> None:
@@ -79,7 +80,11 @@ class Layers:
             self._take(step, take_all(self._calls), q_values)
         self._wants_values = not q_values and (replays or not self._acts_with_values)
         self._steps_left -= 1
-        self._look(self.hidden.wanted > 0 and self._steps_left >= 0)
+        self._look((self.hidden.wanted > 0 or self._wants_policy) and self._steps_left >= 0)
+
+    def find_policy_again(self) -> None:
+        """A script may go on to act with a copy of it, or with a new network."""
+        self._wants_policy = self.is_due = True
 
     def begin_update(self) -> None:
         """Some critics are asked only in updates, which may all miss the steps that are sampled."""
@@ -133,6 +138,7 @@ class Layers:
         if not acting:
             return
         self.policy = list(dict.fromkeys(call.layer for call in acting))
+        self._wants_policy = False
         seen, head = acting[0].given, acting[-1]
         self._note_dtype(head.output.dtype)
         if self._features.wanted > 0 and seen.is_floating_point():

@@ -38,8 +38,9 @@ SOURCE = "loop"
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
 NO_ENV = (
-    "No env of Gymnasium, Gym, Tianshou or SB3 was seen before the first update. Until one is, "
-    "steps are the optimisers' steps, and observations, rewards and episodes are not measured."
+    "No env of Gymnasium, Gym, Tianshou or SB3 was stepped before the first update, other than "
+    "under a name such as `evaluate` or `test_env`. Until one is, steps are the optimisers' steps, "
+    "and observations, rewards and episodes are not measured."
 )
 NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
@@ -219,13 +220,15 @@ class Training:
             return
         self._is_updating = True
         if self.networks and self.places:
-            self.networks.movement.look()
+            has_looked = self.networks.movement.look()
             layers, fresh = self.networks.layers, self.counter - self._updated_at
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
+            if has_looked:
+                layers.find_policy_again()
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:

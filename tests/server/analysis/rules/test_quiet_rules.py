@@ -83,6 +83,7 @@ TABLE = {
         [("frozen_weights", W)],
         "since step 3,840. The learning rate is 0.",
     ),
+    "a rate that has decayed": (weights(0, rate=1e-25), PLAIN, [("frozen_weights", W)], "is 1e-25"),
     "no optimiser": (weights(0, optimised=0), PLAIN, [("frozen_weights", W)], "No optimiser"),
     "no gradient, and then one": (
         weights(during(9000, 30_000, 0.01)),

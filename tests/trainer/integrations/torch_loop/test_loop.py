@@ -144,6 +144,30 @@ def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(ser
     assert [each["action"] for each in crash["actions"]][:20] == [*range(21, 41)]
 
 
+ACTS_WITH_A_COPY = """
+import copy, gymnasium as gym, rlvitals, torch
+from support.plain_loop import network
+rlvitals.attach("copy")
+env, actor = gym.make("Pendulum-v1"), network(3, 1)
+optimizer, seen = torch.optim.Adam(actor.parameters()), env.reset()[0]
+for _ in range(8):
+    behaviour = copy.deepcopy(actor)
+    for _ in range(150):
+        test_action = behaviour(torch.as_tensor(seen)).detach().numpy()
+        seen, _, valid_moves, *_ = env.step(test_action)
+    actor(torch.ones(8, 3)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_neither_a_copy_that_acts_nor_a_variables_name_hides_the_training(server, tmp_path):
+    (tmp_path / "train.py").write_text(ACTS_WITH_A_COPY)
+    call(server, tmp_path, sys.executable, "train.py")
+    assert server.run("copy")["step"] == 1200
+    changes = server.points("copy", signals.POLICY_CHANGE)[1]
+    assert len(changes) == 7 and min(changes) > 0
+
+
 OTHER_WAYS = """
 import multiprocessing, pickle, sys, threading, time, types
 import gymnasium as gym, rlvitals, torch

@@ -14,6 +14,8 @@ FEWEST_READINGS = 3
 WAIT_IF_DELIBERATE, WAIT_OTHERWISE = 0.15, 0.05
 # Unless the rate is tiny, inputs out of scale may be why weights creep, and are named before this.
 WAIT_IF_CREEPING, TINY_RATE = 0.45, 1e-6
+# A step of this size changes no weight of float32 that is larger than about 0.01.
+LOST_RATE = 1e-9
 # With less of the training left, or less of the run so far spent still, a schedule has just ended.
 MUCH_LEFT, MUCH_SPENT = 0.2, 1 / 3
 # Weights creep if the whole training, or this many steps, would move them by less than this share.
@@ -230,6 +232,11 @@ def _reason(
         return (
             "No optimiser holds them.",
             "Build the optimiser from the policy's own parameters, after any layer is replaced.",
+        )
+    if rate is not None and 0 < rate < LOST_RATE:
+        return (
+            f"The learning rate is {number(rate)}, so an update is lost in rounding.",
+            f"Raise {rate_name}. If it has a schedule, check how often that is stepped.",
         )
     if rate == 0:
         return (

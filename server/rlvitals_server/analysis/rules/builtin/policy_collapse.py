@@ -78,10 +78,14 @@ class PolicyCollapse(Rule):
         # A policy that was trained before may be at its best from the first step.
         began_untrained = self.state["most"] >= 0.3 and not self.state["pretrained"]
         has_lost_half = recent < (first + best) / 2 and best - recent > 4 * standing.noise
+        sign = ""
         if standing.fallen or (standing.improving and has_lost_half):
             reward = f"has fallen from {number(best)} to {number(recent)}"
         elif began_untrained and not standing.improving and recent <= first + 0.1 * abs(first):
             reward = f"is {number(recent)}, no better than its first {number(first)}"
+            if recent < first - max(0.25 * abs(first), 4 * standing.noise):
+                reward = f"is {number(recent)}, worse than its first {number(first)}"
+                sign = "If it fell steadily from the start, check the sign of your loss."
         else:
             return
         self.fire(
@@ -95,6 +99,7 @@ class PolicyCollapse(Rule):
                 "Go back to a checkpoint from before that step.",
                 advice.explore_more(window.attempt),
                 advice.lower_rate(window, step),
+                sign,
             ),
             since=frozen["since"],
             series=series,
