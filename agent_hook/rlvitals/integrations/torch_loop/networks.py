@@ -1,5 +1,6 @@
 """The probes on a loop's optimisers and distributions, and its names for them."""
 
+import re
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -20,10 +21,12 @@ from rlvitals.probes.hub import Hub
 from rlvitals.probes.inputs import Array
 from rlvitals.probes.layers import SaturationProbe, has_normalising_layer
 from rlvitals.probes.movement import MovementProbe
+from rlvitals.probes.temperature import TemperatureProbe
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 
 MOST_OPTIMISERS, MOST_ROWS = 16, 256
+_LOG_TEMPERATURE = re.compile(r"log_?(alpha|ent_coef)$")
 
 
 class Networks:
@@ -36,6 +39,7 @@ class Networks:
         hub.probes += [self.gradients, self.movement]
         self._hub, self._draws = hub, draws
         self._saturation: SaturationProbe | None = None
+        self._temperature: TemperatureProbe | None = None
         self._steps_at_start = 0
         self._names: set[str] = set()
         self.find()
@@ -67,7 +71,19 @@ class Networks:
         name = f"{name}_{len(self.optimizers)}" if name in self._names else name
         self._names.add(name)
         self.gradients.watch(name, optimizer, named)
+        for label, value in named if len(own) == 1 and not self._temperature else ():
+            if id(value) in own and value.numel() == 1 and _LOG_TEMPERATURE.search(label):
+                self._temperature = TemperatureProbe(self._hub, value)
+                self._hub.probes.append(self._temperature)
+                break
         return True
+
+    def before_update(self) -> None:
+        """What moves slowly is looked at now and then."""
+        if self.movement.look():
+            self.layers.find_policy_again()
+            if self._temperature:
+                self._temperature.look()
 
     def describe(self, facts: Facts) -> None:
         facts.counts_nonfinite, facts.measures_policy_change = True, bool(self.layers.policy)

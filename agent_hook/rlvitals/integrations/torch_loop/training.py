@@ -220,15 +220,13 @@ class Training:
             return
         self._is_updating = True
         if self.networks and self.places:
-            has_looked = self.networks.movement.look()
             layers, fresh = self.networks.layers, self.counter - self._updated_at
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
-            if has_looked:
-                layers.find_policy_again()
+            self.networks.before_update()
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:

@@ -522,3 +522,11 @@ def test_a_logs_large_update_may_have_come_at_any_time_since_the_row_before():
     before = ONE_LEAP.steps[ONE_LEAP.values.argmax() - 1]
     alert = judge(series, {"imported": {"format": "progress.csv"}}, source="import")[0]
     assert f"from before step {before:,}." in alert.advice
+
+
+@pytest.mark.parametrize(("last", "is_worse"), [(9, True), (20, False)])
+def test_a_collapse_below_the_first_reward_may_be_a_wrong_sign(last, is_worse):
+    returns = episodes(lambda t: np.interp(t, [1000, 3000], [20, last]))
+    entropy = curve(lambda t: np.where(t < 12_000, 0.9, 0.001))
+    (alert,) = judge({s.ENTROPY_SHARE: entropy, s.EPISODE_RETURN: returns})
+    assert ("the sign of your loss" in alert.advice) == is_worse

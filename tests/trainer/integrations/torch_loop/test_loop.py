@@ -1,5 +1,6 @@
 """A plain loop, attached to. The hooks are global, so it trains in a process of its own."""
 
+import math
 import os
 import sys
 
@@ -150,13 +151,17 @@ from support.plain_loop import network
 rlvitals.attach("copy")
 env, actor = gym.make("Pendulum-v1"), network(3, 1)
 optimizer, seen = torch.optim.Adam(actor.parameters()), env.reset()[0]
+log_alpha = torch.zeros(1, requires_grad=True)
+tuner = torch.optim.SGD([log_alpha], 1)
 for _ in range(8):
     behaviour = copy.deepcopy(actor)
     for _ in range(150):
         test_action = behaviour(torch.as_tensor(seen)).detach().numpy()
         seen, _, valid_moves, *_ = env.step(test_action)
-    actor(torch.ones(8, 3)).sum().backward()
+    tuner.zero_grad()
+    (actor(torch.ones(8, 3)).sum() - log_alpha).backward()
     optimizer.step()
+    tuner.step()
 """
 
 
@@ -166,6 +171,8 @@ def test_neither_a_copy_that_acts_nor_a_variables_name_hides_the_training(server
     assert server.run("copy")["step"] == 1200
     changes = server.points("copy", signals.POLICY_CHANGE)[1]
     assert len(changes) == 7 and min(changes) > 0
+    temperatures = server.points("copy", signals.LOGGED_TEMPERATURE)[1]
+    assert temperatures == pytest.approx([math.exp(update) for update in range(8)])
 
 
 OTHER_WAYS = """
