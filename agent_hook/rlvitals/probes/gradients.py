@@ -96,6 +96,7 @@ class GradientProbe:
         self._handles: list[Any] = []
         self._pending: deque[_GradientStep] = deque()
         self._bad_at_start: list[tuple[int, _Watched, Measure]] = []
+        self._rates: dict[_Watched, float] = {}
         self._meter = DeviceMeter()
 
     def watch(
@@ -283,8 +284,14 @@ class GradientProbe:
             out.add_columns(measured, {signals.WEIGHT_NORM: sizes})
         if rated := [row for row in rows if row.learning_rate is not None]:
             updates, starts = np.unique([row.step for row in rated], return_index=True)
-            rates = np.minimum.reduceat([float(row.learning_rate) for row in rated], starts)
+            rates = np.minimum.reduceat([*map(self._lowest_rate, rated)], starts)
             out.add_columns(updates, {signals.LEARNING_RATE: rates})
+            self._rates = {each: self._rates[each] for each in {row.watched for row in rated}}
+
+    def _lowest_rate(self, row: _GradientStep) -> float:
+        """Of those in use. They take turns, and one alone would make it seem to leap."""
+        self._rates[row.watched] = float(row.learning_rate)
+        return min(self._rates.values())
 
     def _describe(
         self, out: Buffer, step: int, what: events.Spoilt, watched: _Watched, parameter: Tensor

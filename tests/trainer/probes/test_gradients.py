@@ -59,6 +59,12 @@ def test_a_rate_that_is_a_tensor_is_taken_as_it_was(weight):
     assert series[signals.LEARNING_RATE] == [1, 0.5, 0.25]
 
 
+def test_the_rate_does_not_leap_between_optimisers_that_take_turns(weight):
+    slow, quick = (torch.optim.SGD([weight], rate) for rate in (0.1, 0.5))
+    series = measured(weight, [slow, quick], lambda: (slow.step(), quick.step()))
+    assert set(series[signals.LEARNING_RATE]) == {0.1}
+
+
 def test_weights_count_once_however_many_optimisers_hold_them(weight):
     weight.data += 3
     optimizers = [torch.optim.SGD([weight], 0.0) for _ in range(3)]
