@@ -185,6 +185,24 @@ def test_a_worker_that_is_restarted_is_a_warning(learn, server):
     assert alert(server, RUN, "exception")["severity"] == "warning"
 
 
+KILLED = """
+sound = Game.step
+def step(game):
+    if game.steps == 100 and not os.path.exists("killed"):
+        open("killed", "w").close()
+        os.kill(os.getpid(), 9)
+    return sound(game)
+Game.step = step
+"""
+
+
+def test_a_worker_that_is_killed_while_another_goes_on_is_a_warning(learn, server):
+    learn("ppo", 4000, {}, "--env", "game", "--num-envs", 2, PRELUDE=KILLED)
+    (warning,) = [each for each in server.items(RUN, "alerts") if each["severity"] != "info"]
+    assert (warning["cause"], warning["severity"]) == ("worker_died", "warning")
+    assert "SIGKILL" in warning["summary"]
+
+
 def test_resume_after_ctrl_c_is_a_restart_that_loses_nothing(learn, server):
     learn("ppo", 2000, {"fault": "interrupted", "at": 300})
     stopped = server.run(RUN)

@@ -13,10 +13,12 @@ from rlvitals.guest import harmless
 from rlvitals.integrations.mlagents.behaviour import Behaviour
 from rlvitals.integrations.taps import Taps
 from rlvitals.integrations.watch import PACE
+from rlvitals.protocol import events
 from rlvitals.recording.watchdog import exited
 
 TESTED = "1.1"
 BEHAVIOURS, ERRORS, RESTARTS = "any behaviour", "the first error", "env workers' failures"
+WORKERS_SECONDS = 1.0
 _EDITOR_STOPPED = "UnityCommunicatorStoppedException"
 # The innermost of these calls says where an error was raised.
 _PHASES = {
@@ -33,7 +35,8 @@ class Training:
     def __init__(self, controller: Any, env_manager: Any, version: str) -> None:
         self._controller, self._envs = controller, env_manager
         self._behaviours: dict[str, Behaviour] = {}
-        self._step_began = self._stepped = 0.0
+        self._step_began = self._stepped = self._workers_due = 0.0
+        self._killed: set[int] = set()
         self._taps = taps = Taps("ML-Agents", version, TESTED)
         taps.tap(controller, "_create_trainers_and_managers", BEHAVIOURS, after=self._register)
         taps.tap(controller, "advance", ERRORS, after=self._advanced, failed=self.fail)
@@ -86,12 +89,26 @@ class Training:
 
     def _advanced(self, *_: Any, **__: Any) -> None:
         self._stepped = time.monotonic()
+        if self._stepped >= self._workers_due:
+            self._workers_due = self._stepped + WORKERS_SECONDS
+            self._report_killed_workers()
         everyone = self._behaviours.values()
         for behaviour in everyone:
             if not behaviour.watch.attempt.ended:
                 behaviour.after_step(is_alone=len(everyone) == 1)
                 if behaviour.is_done and not all(other.is_done for other in everyone):
                     behaviour.watch.attempt.end()
+
+    def _report_killed_workers(self) -> None:
+        """It replaces only a worker that says goodbye, and trains on without any other."""
+        for worker in exited(self._processes()):
+            if worker.signal and worker.index not in self._killed:
+                self._killed.add(worker.index)
+                crash = events.Crash(worker.signal, place=f"worker {worker.index}")
+                crash.phase, crash.workers, crash.survived = "env", [worker], True
+                for behaviour in self._behaviours.values():
+                    if not behaviour.watch.attempt.ended:
+                        behaviour.watch.attempt.event(crash)
 
     def _survived(self, _: None, worker_id: int, exception: Exception) -> None:
         if type(exception).__name__ == _EDITOR_STOPPED:
