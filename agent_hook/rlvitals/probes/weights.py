@@ -49,23 +49,24 @@ def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weight
 def looks_untrained(network: Any) -> bool:
     """`load_state_dict` into a new model leaves its counters at 0, so only the values can tell."""
     layers = network.modules() if isinstance(network, nn.Module) else ()
-    votes = [_is_untouched(x) for x in layers if isinstance(x, nn.Linear) and x.weight.numel()]
-    return votes.count(True) >= votes.count(False)
+    return sum(_vote(x) for x in layers if isinstance(x, nn.Linear) and x.weight.numel()) >= 0
 
 
-def _is_untouched(layer: nn.Linear) -> bool | None:
-    """Trainers start biases at zero, and PyTorch spreads weights evenly up to 1 / sqrt(inputs).
-
-    Weights that stop well short of that were started small, as a head's are, and tell nothing.
+def _vote(layer: nn.Linear) -> int:
+    """For its being untouched. Trainers start biases at zero, and PyTorch spreads all values
+    evenly up to 1 / sqrt(inputs).
     """
-    if layer.bias is not None and not layer.bias.any():
-        return True
-    values = layer.weight.detach()
-    rounding = torch.finfo(values.dtype).eps if values.is_floating_point() else 0
-    reach = float(values.abs().max()) * math.sqrt(layer.in_features)
-    if not reach <= 1 + rounding:
-        return False
-    return True if min(reach + rounding, 1) ** values.numel() > 1e-3 else None
+    weight, bias = layer.weight.detach(), layer.bias
+    rounding = torch.finfo(weight.dtype).eps if weight.is_floating_point() else 0
+    bound = (1 + rounding) / math.sqrt(layer.in_features)
+    if (bias is not None and not bias.any()) or float(weight.abs().max()) <= bound:
+        return 1
+    if bias is None or bias.min() == bias.max():
+        return -1
+    # Larger weights may be a script's own start. Biases too small to be PyTorch's have left zero,
+    # which outweighs a head that was started small and is small still.
+    reach = min(float(bias.detach().abs().max()) / bound, 1)
+    return -2 if reach ** bias.numel() < 1e-6 else -1
 
 
 def gradient_steps(optimizers: Iterable[torch.optim.Optimizer]) -> events.OptimizerState:

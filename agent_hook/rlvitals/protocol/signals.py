@@ -301,7 +301,7 @@ POLICY_OPTIMISED = _declare(
 LEARNING_RATE = _declare(
     "vitals/learning_rate",
     "update",
-    "The lowest rate that an optimiser really used",
+    "The lowest rate among the optimisers in use",
     Chart(
         GRADIENTS,
         "Learning rate",

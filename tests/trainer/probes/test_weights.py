@@ -21,7 +21,23 @@ def small_head(layer, is_head):
         nn.init.uniform_(values, -3e-3, 3e-3)
 
 
-@pytest.mark.parametrize("start", [as_made, orthogonal, small_head])
+@pytest.mark.parametrize("widths", [(3, 400, 300, 1), (8, 256, 128, 2), (4, 50, 2)])
+@pytest.mark.parametrize("start", ["by outputs", "normal"])
+def test_a_scripts_own_start_is_no_training(widths, start):
+    torch.manual_seed(0)
+    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
+    for layer in layers[:-1]:
+        reach = layer.out_features**-0.5
+        layer.weight.data.uniform_(-reach, reach)
+    if start == "normal" and len(layers) == 2:
+        layers[0].weight.data.normal_(0, 0.1)
+        layers[1].weight.data.normal_(0, 0.1)
+    else:
+        small_head(layers[-1], True)
+    assert looks_untrained(nn.Sequential(*layers))
+
+
+@pytest.mark.parametrize("start", [as_made, orthogonal])
 @pytest.mark.parametrize("depth", [1, 2, 3])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_few_updates_tell_trained_weights_from_fresh_ones(start, depth, dtype):

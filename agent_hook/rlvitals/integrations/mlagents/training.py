@@ -36,7 +36,7 @@ class Training:
         self._controller, self._envs = controller, env_manager
         self._behaviours: dict[str, Behaviour] = {}
         self._step_began = self._stepped = self._workers_due = 0.0
-        self._killed: set[int] = set()
+        self._killed: set[int | None] = set()
         self._taps = taps = Taps("ML-Agents", version, TESTED)
         taps.tap(controller, "_create_trainers_and_managers", BEHAVIOURS, after=self._register)
         taps.tap(controller, "advance", ERRORS, after=self._advanced, failed=self.fail)

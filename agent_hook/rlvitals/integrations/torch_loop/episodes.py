@@ -89,7 +89,7 @@ class Tally:
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
         self._cuts = _Cuts()
-        # A first reset may be a cap, or the end of a warm-up. The next episode's length tells.
+        # A first reset may be a cap, or the end of a warm-up. A cap comes again at that length.
         self._doubtful: list[Episode] = []
         self._has_finished = False
         # A script that steps one env may end an episode itself, of which no wrapper tells.
@@ -126,7 +126,6 @@ class Tally:
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         for row, was_cut in step.ended.items():
-            self._settle_doubt(at, envs[row])
             if row in step.episodes:
                 self.is_reported, (total, length) = True, step.episodes[row]
                 is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
@@ -144,8 +143,6 @@ class Tally:
         is_first = not self._has_finished
         for env in range(len(self._lengths)) if envs is None else envs:
             if self._lengths[env]:
-                if not is_first:
-                    self._settle_doubt(at, env)
                 self.beginning[env] = True
                 self._finish(at, env, was_reset=True, is_doubtful=is_first)
             elif self.is_reported:
@@ -156,13 +153,6 @@ class Tally:
         self._returns[:] = self._lengths[:] = 0
         self._uncounted = []
 
-    def _settle_doubt(self, at: int, env: int) -> None:
-        """As that env's episode ends."""
-        while self._doubtful:
-            _, total, length, own = self._doubtful.pop(0)
-            if length >= self._lengths[env] and not self._is_rescaled:
-                self._episodes.pending.append((at, total, length, own))
-
     def _finish(self, at: int, env: int, was_reset: bool, is_doubtful: bool = False) -> None:
         length, self._has_finished = int(self._lengths[env]), True
         self._cuts.note(env, length)
@@ -170,5 +160,11 @@ class Tally:
             self.is_blind |= self._is_rescaled
             if not self._is_rescaled:
                 episode = at, self._returns[env], length, self.first + env
+                if was_reset and not is_doubtful:
+                    self._confirm(at, length)
                 (self._doubtful if is_doubtful else self._episodes.pending).append(episode)
         self._returns[env] = self._lengths[env] = 0
+
+    def _confirm(self, at: int, cap: int) -> None:
+        doubtful, self._doubtful = self._doubtful, []
+        self._episodes.pending += [(at, *each[1:]) for each in doubtful if each[2] == cap]

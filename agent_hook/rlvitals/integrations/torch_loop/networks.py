@@ -26,7 +26,7 @@ from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 
 MOST_OPTIMISERS, MOST_ROWS = 16, 256
-_LOG_TEMPERATURE = re.compile(r"log_?(alpha|ent_coef)$")
+_LOG_TEMPERATURE = re.compile(r"(^|\.)_?log_?(alpha|ent_coef)$")
 
 
 class Networks:
@@ -78,11 +78,11 @@ class Networks:
                 break
         return True
 
-    def before_update(self) -> None:
+    def before_update(self, replays: bool) -> None:
         """What moves slowly is looked at now and then."""
         if self.movement.look():
             self.layers.find_policy_again()
-            if self._temperature:
+            if self._temperature and replays:  # elsewhere it may be any constraint's multiplier
                 self._temperature.look()
 
     def describe(self, facts: Facts) -> None:

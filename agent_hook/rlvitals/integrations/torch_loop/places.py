@@ -14,11 +14,9 @@ from typing import NamedTuple
 CALLERS, MOST_PLACES = 10, 1000
 # Not "latest", "retrieval", "valid_moves" or "render=False".
 EVALUATION = re.compile(
-    r"(?<![a-z])(?i:eval|test|validat|valid(_?env|/)|enjoy|video|render)"
+    r"(?<![a-z])(?i:eval|test|validat|valid(_?env|/|$)|enjoy|video|render)"
     r"(?!\w*\s*=\s*(False|None))"
 )
-# What an env is given says nothing of what it is for.
-_ARGUMENTS = re.compile(r"\.(step|reset)\(.*")
 
 # Whatever these run is a job of its own, whichever loop it is run from.
 _POOLS = ("multiprocessing", "concurrent", "joblib", "threading")
@@ -71,7 +69,7 @@ def _read(frame: FrameType, callers: tuple[int, ...]) -> Place:
         file, number = each.f_code.co_filename, number or 0
         stack.append(Line(each.f_code, number, linecache.getlines(file) if is_in_job else []))
         lines.append(linecache.getline(file, number).partition("#")[0])
-    names = [_ARGUMENTS.sub("", lines[0]), *(line.code.co_name for line in stack)]
+    names = [lines[0], *(line.code.co_name for line in stack)]
     signs, hints = (sum(bool(EVALUATION.search(t)) for t in texts) for texts in (names, lines[1:]))
     return Place(callers, signs, hints, tuple(stack))
 

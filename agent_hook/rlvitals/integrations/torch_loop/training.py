@@ -226,7 +226,7 @@ class Training:
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
-            self.networks.before_update()
+            self.networks.before_update(self._method.replays)
         self._updated_at = self.counter
 
     def _watch_optimizers(self) -> None:

@@ -2,7 +2,8 @@
 
 import math
 from functools import cached_property
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ KEPT_APART = 8
 LASTING, RECENT = 5, 3
 # Noise changes with the level, so each level's is measured on at least this many groups near it.
 NOISE_GROUPS = 12
+# The groups outside a hump that show how far it stands out.
+FEWEST_OUTSIDE = 8
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
@@ -128,6 +131,30 @@ class Curve:
     def lasting_level(self, middle: int) -> Level:
         start = middle - LASTING // 2
         return Level(self.lasting.item(start), self.level(start, start + LASTING).error)
+
+    @cached_property
+    def hump(self) -> tuple[Level, Level] | None:
+        """The worst of the best groups, and what lies outside their hump, with its spread."""
+        means, left = self.means, self.peak - LASTING // 2
+        right = left + LASTING - 1
+        floor, top = (
+            min(means[left : right + 1]),
+            max(range(left, right + 1), key=means.__getitem__),
+        )
+        halfway = (means[0] + floor) / 2
+        while left and (means[left] > halfway or means[left - 1] < means[left]):
+            left -= 1
+        while right + 1 < self.size and means[right] > halfway:
+            right += 1
+        if len(rest := means[: left + 1] + means[right:]) < FEWEST_OUTSIDE:
+            return None
+        level = fmean(rest)
+        spread = fmean((mean - level) ** 2 for mean in rest) ** 0.5
+        # Lucky episodes make a hump in a running mean too, but in leaps and not in a climb.
+        rises = [b - a > 2 * spread for a, b in pairwise(means[: top + 1])][-LASTING:]
+        if self.is_smoothed and sum(rises) < LASTING:
+            return None
+        return Level(floor, 0), Level(max(level, means[0]), spread)
 
     def gained_from(self, errors: float, share: float) -> float | None:
         """The early level that it is now clearly above, if there is one."""

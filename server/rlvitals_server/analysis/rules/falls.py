@@ -1,10 +1,9 @@
 """Tell a reward curve that has fallen from one that swings."""
 
-from itertools import pairwise
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
-from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve, Level
+from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve
 
 # The gain must be so many standard errors, and such a share of the level. The best of many levels
 # is high by chance, and an alarm hangs on it, so this asks for more than `improving` does.
@@ -22,9 +21,7 @@ OF_PLANNED, OF_SO_FAR = 0.1, 0.5
 FINAL_PATIENCE = 0.3
 # A dip or a fall is over when no more than this is lost.
 BACK = 0.4
-# The groups outside a hump that show how far it stands out.
-FEWEST_OUTSIDE = 8
-# A gain has lasted if `LASTING` groups had lost no more of it than this. It may have been rising.
+# A gain may have been rising still, so the groups that hold it may lack this share of it.
 HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
@@ -63,28 +60,16 @@ def gained_from(curve: Curve) -> float | None:
     return curve.means[0] if _stands_out(curve) else None
 
 
-def _stands_out(curve: Curve) -> bool:
-    """Whether even the worst of the best groups is far above all that lies outside their hump.
+def has_lasted(curve: Curve, first: float) -> bool:
+    """Whether the gain over `first` was held. In a running mean, luck alone holds a little."""
+    best = curve.lasting_level(curve.peak).value
+    share = BACK if curve.is_smoothed and not _stands_out(curve) else HELD
+    return sum(best - mean <= share * (best - first) for mean in curve.means) >= LASTING
 
-    Noise often grows with the reward, and that at the top is then no reason to doubt the gain.
-    """
-    means, left = curve.means, curve.peak - LASTING // 2
-    right = left + LASTING - 1
-    floor, top = min(means[left : right + 1]), max(range(left, right + 1), key=means.__getitem__)
-    halfway = (means[0] + floor) / 2
-    while left and (means[left] > halfway or means[left - 1] < means[left]):
-        left -= 1
-    while right + 1 < curve.size and means[right] > halfway:
-        right += 1
-    if len(rest := means[: left + 1] + means[right:]) < FEWEST_OUTSIDE:
-        return False
-    level = fmean(rest)
-    outside = Level(max(level, means[0]), fmean((mean - level) ** 2 for mean in rest) ** 0.5)
-    # Lucky episodes make a hump in a running mean too, but in leaps and not in a climb.
-    rises = [b - a > 2 * outside.error for a, b in pairwise(means[: top + 1])][-LASTING:]
-    if curve.is_smoothed and sum(rises) < LASTING:
-        return False
-    return Level(floor, 0).is_above(outside, GAIN_ERRORS, GAIN_SHARE)
+
+def _stands_out(curve: Curve) -> bool:
+    """Noise often grows with the reward, and that at the top is then no reason to doubt a gain."""
+    return bool(curve.hump and curve.hump[0].is_above(curve.hump[1], GAIN_ERRORS, GAIN_SHARE))
 
 
 def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
@@ -98,11 +83,9 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
         # Where it once began is unknown. To lose most of the level itself is a fall on any scale.
         first = best.value - max(abs(best.value), abs(recent))
-    if first is None:
+    if first is None or not has_lasted(curve, first):
         return None
     lost = [(best.value - mean) / (best.value - first) for mean in curve.means]
-    if sum(share <= HELD for share in lost) < LASTING:
-        return None
     held = [index for index, share in enumerate(lost) if share <= BACK]
     # One good group among bad ones is luck.
     last_held = max(index for index in held if index - 1 in held or index <= curve.peak)
@@ -121,8 +104,8 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     for share, lasts in [(losses[0][0], 0.0)] if is_alone else losses:
         needed = max(patience * lasts * so_far, least)
         within = max(last, sum(step > steps[-1] - needed for step in steps))
-        has_lasted = steps[-1] - steps[last_held + 1] >= needed
-        if has_lasted and min(median(low[-within:]), median(low[-last:])) >= share:
+        is_long = steps[-1] - steps[last_held + 1] >= needed
+        if is_long and min(median(low[-within:]), median(low[-last:])) >= share:
             return Fall(first, best.value, steps[curve.peak], since, recent)
     return None
 

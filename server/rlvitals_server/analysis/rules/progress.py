@@ -82,18 +82,21 @@ def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
 
 
 def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
-    # A log that continues a live run may have only the lesser series.
-    if state.setdefault("source", source := window.attempt.source) != source:
-        state["source"], state["began"] = source, {}
     began, open_groups = state.setdefault("began", {}), state.setdefault("open_groups", {})
+    # A log that continues a run may have only the lesser series.
+    kind = [window.attempt.source, (window.attempt.config.imported or {}).get("format")]
+    if state.setdefault("kind", kind) != kind:
+        state["kind"], state["began_lately"] = kind, {}
+    lately = state.get("began_lately", began)
 
     def groups(series: str, fewest: int, rivals: list[str]) -> list[tuple[int, float, float]]:
         points = window.points(series)
-        if ends := [began[rival] for rival in rivals if rival in began]:
+        if ends := [lately[rival] for rival in rivals if rival in lately]:
             points = points[: int(points.steps.searchsorted(min(ends)))]
         if not points.size or not (points := finite(points)).size:
             return []
-        began.setdefault(series, points.steps.item(0))
+        for firsts in (began, lately):
+            firsts.setdefault(series, points.steps.item(0))
         return stretches.groups(open_groups.setdefault(series, {}), points, window, fewest)
 
     for curve, sources in CURVES.items():
@@ -154,7 +157,7 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
         state["was_trained"] = True  # so its returns can fall, though they never rose
         return better
     # In a dip that may yet pass, the gain still stands.
-    if eased < 1 and falls.gained_from(curve) is not None:
+    if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return replace(now, learning="improving")
     return replace(now, learning="flat") if _has_had_time(state, step, curve, window) else now
 
@@ -175,7 +178,8 @@ def _fall(
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     # The weights that a user keeps are those behind the very last rewards.
-    if not (series := next((name for name in CURVES[measure] if name in state["began"]), None)):
+    begun = state.get("began_lately", state["began"])
+    if not (series := next((name for name in CURVES[measure] if name in begun), None)):
         return None
     if rest := stretches.unfinished(state["open_groups"][series], CURVES[measure][series]):
         curve = curve.with_group(window.step, *rest)

@@ -146,9 +146,10 @@ def test_odd_observations_cost_no_other_series_and_each_action_is_remembered(ser
 
 
 ACTS_WITH_A_COPY = """
-import copy, gymnasium as gym, rlvitals, torch
+import argparse, copy, gymnasium as gym, rlvitals, torch
 from support.plain_loop import network
 rlvitals.attach("copy")
+args = argparse.Namespace(buffer_size=1000)
 env, actor = gym.make("Pendulum-v1"), network(3, 1)
 optimizer, seen = torch.optim.Adam(actor.parameters()), env.reset()[0]
 log_alpha = torch.zeros(1, requires_grad=True)
@@ -156,8 +157,8 @@ tuner = torch.optim.SGD([log_alpha], 1)
 for _ in range(8):
     behaviour = copy.deepcopy(actor)
     for _ in range(150):
-        test_action = behaviour(torch.as_tensor(seen)).detach().numpy()
-        seen, _, valid_moves, *_ = env.step(test_action)
+        valid_action = behaviour(torch.as_tensor(seen)).detach().numpy()
+        seen, _, valid_moves, *_ = env.step(valid_action)
     tuner.zero_grad()
     (actor(torch.ones(8, 3)).sum() - log_alpha).backward()
     optimizer.step()

@@ -1,7 +1,10 @@
 """Tensors, gradients, checkpoints and a trainer's settings."""
 
+import re
+
 from rlvitals_server.analysis.errors.catalogue.entry import Entry, Explanation, mentions, raised_by
 
+_OPTIMISER = re.compile(r"torch/optim/(?!swa_utils)")
 _LOADS = mentions(r"load|restore|checkpoint")
 _NO_ENV = Explanation(
     "bad_setting",
@@ -29,14 +32,14 @@ ENTRIES = (
         r"size of tensor a \(\d+\) must match|output with shape .{0,80} doesnt match the broadcast",
         Explanation(
             "bad_checkpoint",
-            "The optimiser's state is of another network",
-            "Its moments do not have the shapes of the weights. PyTorch loads them without "
-            "checking, so a resume with other layer sizes, sensors or actions, or with the "
-            "parameters in another order, fails only at the first update.",
+            "The optimiser's state does not fit the weights",
+            "Its moments have other shapes. PyTorch loads them without checking, so a resume with "
+            "other layer sizes, sensors or actions, or with the parameters in another order, fails "
+            "only at the first update. So does a layer that is resized in place.",
             "Resume with the network that was saved, or begin a new training. To keep the layers "
             "that still fit, load their weights and make a new optimiser.",
         ),
-        when=lambda failure: failure.frames and "torch/optim/" in failure.frames[-1].path,
+        when=lambda failure: failure.frames and _OPTIMISER.search(failure.frames[-1].path),
     ),
     Entry(
         r"weights only load failed",
