@@ -13,6 +13,8 @@ from rlvitals.protocol import events
 
 # Of each tensor. Any update changes nearly all of its values.
 DIGESTED_VALUES = 4096
+# Fewer biases may lie anywhere by chance. And a multiple of the largest weight that PyTorch starts.
+TELLING_BIASES, OWN_START = 32, 1.5
 
 
 def snapshot(
@@ -59,14 +61,20 @@ def _vote(layer: nn.Linear) -> int:
     weight, bias = layer.weight.detach(), layer.bias
     rounding = torch.finfo(weight.dtype).eps if weight.is_floating_point() else 0
     bound = (1 + rounding) / math.sqrt(layer.in_features)
-    if (bias is not None and not bias.any()) or float(weight.abs().max()) <= bound:
+    largest = float(weight.abs().max()) / bound
+    if bias is None or bias.numel() < TELLING_BIASES:
+        return 1 if largest <= 1 or (bias is not None and not bias.any()) else -1
+    if bias.min() == bias.max():
         return 1
-    if bias is None or bias.min() == bias.max():
+    if (reach := float(bias.detach().abs().max()) / bound) > 1:
         return -1
-    # Larger weights may be a script's own start. Biases too small to be PyTorch's have left zero,
-    # which outweighs a head that was started small and is small still.
-    reach = min(float(bias.detach().abs().max()) / bound, 1)
-    return -2 if reach ** bias.numel() < 1e-6 else -1
+    if largest <= 1:
+        return 1
+    # Biases that have only just left zero outweigh a head that was started small and still is.
+    if reach ** bias.numel() < 1e-6:
+        return -2
+    # A script's own start takes weights far and leaves every bias within bounds. No training does.
+    return 1 if largest > OWN_START else -1
 
 
 def gradient_steps(optimizers: Iterable[torch.optim.Optimizer]) -> events.OptimizerState:

@@ -16,6 +16,10 @@ def orthogonal(layer, is_head):
     nn.init.zeros_(layer.bias)
 
 
+def xavier(layer, is_head):
+    nn.init.xavier_uniform_(layer.weight)
+
+
 def small_head(layer, is_head):
     for values in layer.parameters() if is_head else ():
         nn.init.uniform_(values, -3e-3, 3e-3)
@@ -37,7 +41,7 @@ def test_a_scripts_own_start_is_no_training(widths, start):
     assert looks_untrained(nn.Sequential(*layers))
 
 
-@pytest.mark.parametrize("start", [as_made, orthogonal])
+@pytest.mark.parametrize("start", [as_made, orthogonal, xavier])
 @pytest.mark.parametrize("depth", [1, 2, 3])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_few_updates_tell_trained_weights_from_fresh_ones(start, depth, dtype):
@@ -52,6 +56,6 @@ def test_a_few_updates_tell_trained_weights_from_fresh_ones(start, depth, dtype)
     for _ in range(20):
         optimizer.zero_grad()
         inputs = torch.randn(32, 4, dtype=dtype)
-        nn.functional.mse_loss(network(inputs), inputs[:, :2].tanh()).backward()
+        nn.functional.mse_loss(network(inputs), inputs[:, :2].tanh() / 2 + 0.5).backward()
         optimizer.step()
     assert not looks_untrained(network)
