@@ -1,6 +1,7 @@
 """Small envs, by name."""
 
 import os
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -25,6 +26,8 @@ class Faulty(gym.Wrapper):
                 raise ConnectionError("the simulator has gone")
             if self.fault == "exit":
                 os._exit(1)
+            if self.fault == "hang":
+                time.sleep(20)
             if self.fault == "reward":
                 reward = float("nan")
             if self.fault == "far":

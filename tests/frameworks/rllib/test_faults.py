@@ -25,6 +25,22 @@ def test_an_env_runner_that_dies_and_is_replaced_is_a_warning(train, runs):
     assert died.alarms["worker_died"]["summary"].startswith("Worker 2 died.")
 
 
+def test_an_env_runner_that_hangs_is_named_though_training_goes_on(train, runs):
+    waits = {"sample_timeout_s": 2, "sync_filters_on_rollout_workers_timeout_s": 1}
+    train(faulty("hang", runner=2, num_env_runners=2, steps=1024, **waits))
+    (run,) = runs()
+    assert run.cause == "simulator_timeout"
+    assert "Env runner 2 " in run.alarms["simulator_timeout"]["summary"]
+
+
+def test_a_restore_loses_the_replay_buffer(train, runs):
+    dqn = {"algorithm": "DQN", "num_steps_sampled_before_learning_starts": 100}
+    dqn |= {"train_batch_size_per_learner": 32, "min_time_s_per_iteration": 0}
+    train({**dqn, "steps": 300, "save": "checkpoint"}, {**dqn, "steps": 400, "load": "checkpoint"})
+    (run,) = runs()
+    assert run.alarms["state_lost"]["details"]["field"] == "replay_buffer"
+
+
 def test_a_mask_that_a_module_applies_to_its_logits(train, runs):
     train(faulty("far", module="parts.Masking"))
     (run,) = runs()

@@ -40,6 +40,10 @@ def portable(function: Callable[..., object], *arguments: object) -> Callable[[A
     return errand
 
 
+def ping(_: object) -> bool:
+    return True
+
+
 def is_remote(worker: object) -> bool:
     return isinstance(worker, sys.modules["ray"].actor.ActorHandle)
 

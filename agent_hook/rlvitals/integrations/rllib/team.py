@@ -9,13 +9,13 @@ from rlvitals import settings
 from rlvitals.guest import say_once
 from rlvitals.integrations.rllib import learner, post, runner
 from rlvitals.integrations.rllib.description import lineage
-from rlvitals.integrations.rllib.errands import Failed, ask, is_remote
+from rlvitals.integrations.rllib.errands import Failed, ask, is_remote, ping
 from rlvitals.protocol import events
 from rlvitals.recording.attempt import Attempt
 
 # A worker that is asked has often only just begun to import PyTorch.
 JOIN_SECONDS = 120.0
-LEAVE_SECONDS = 5.0
+LEAVE_SECONDS, PING_SECONDS = 5.0, 1.0
 _IN_RUNNERS = "observations, rewards, actions, logits, σ and single episodes"
 _IN_LEARNER = "gradients, weights and values"
 
@@ -103,6 +103,14 @@ class Team:
         before = self._healthy
         self._healthy = before and _healthy_runners(algorithm)
         return sorted(before - self._healthy)
+
+    def silent(self, algorithm: Any) -> list[int]:
+        """Env runners that are still at work. RLlib waits for them anew in every training step."""
+        group = algorithm.env_runner_group
+        numbers = sorted(self._healthy) if self._healthy and group.num_remote_env_runners() else []
+        workers = [group._worker_manager.actors()[number] for number in numbers]
+        answers = ask(workers, PING_SECONDS, ping)
+        return [number for number, answer in zip(numbers, answers, strict=True) if answer is None]
 
     def _invite(self, what: str, workers: list[Any], attempt: Attempt, *errand: Any) -> None:
         join, *arguments = errand

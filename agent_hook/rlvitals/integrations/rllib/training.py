@@ -93,6 +93,7 @@ class Training:
         self._team = team = Team(algorithm)
         state = replace(team.opening or events.Snapshot(), step=step)
         state.vec_normalize = _normaliser(algorithm)
+        state.replay_buffer = _replayed(algorithm)
         state.envs = "continued" if self._attempt else "rebuilt"
         saver = _savers.get(state.weights.digest) if state.weights else None
         if saver and not (self._run or self._trial or saver._is_training):
@@ -141,7 +142,7 @@ class Training:
         state = self._team.leave(algorithm) or events.Snapshot()
         if algorithm is not None:
             self._step = max(self._step, _counter(algorithm))
-            state.vec_normalize = _normaliser(algorithm)
+            state.vec_normalize, state.replay_buffer = _normaliser(algorithm), _replayed(algorithm)
         self._report_dead_runners()
         self._attempt.buffer.add_row(self._step, {})
         self._attempt.event(events.State("latest", replace(state, step=self._step)))
@@ -200,16 +201,25 @@ class Training:
     def _train_once(self, training_step: Method, /, *args: Any, **kwargs: Any) -> Any:
         started = time.perf_counter()
         result = training_step(*args, **kwargs)
-        self._paced_seconds += time.perf_counter() - started
-        self._count_runners()
+        self._paced_seconds += (seconds := time.perf_counter() - started)
+        self._count_runners(seconds)
         if self._paced_seconds >= PROGRESS_SECONDS:
             self._progress()
         return result
 
     @harmless
-    def _count_runners(self) -> None:
-        if self._live and self._team:
-            self._dead += self._team.newly_dead(self._algorithm())
+    def _count_runners(self, seconds: float) -> None:
+        """After a training step that took so long."""
+        algorithm: Any = self._algorithm()
+        if not (self._team and (attempt := self._live)):
+            return
+        self._dead += self._team.newly_dead(algorithm)
+        limit = algorithm.config.sample_timeout_s
+        for number in self._team.silent(algorithm) if limit and seconds >= limit else ():
+            text = f"Env runner {number} has not answered within sample_timeout_s ({limit:g} s)"
+            place = f"env runner {number}"
+            crash = events.Crash("RunnerTimeout", text, place=place, phase="env", survived=True)
+            attempt.event(crash, self._step)
 
     def _report_dead_runners(self) -> None:
         """Not before the counter has passed them, so that what they died of comes first."""
@@ -288,6 +298,7 @@ class Training:
         row = results.row_of(result, left_out, self._team.opening is not None)
         self._attempt.buffer.add_row(self._step, row)
         state = events.Snapshot(step=self._step, vec_normalize=_normaliser(algorithm))
+        state.replay_buffer = _replayed(algorithm)
         self._attempt.event(events.State("latest", state), self._step)
 
     @harmless
@@ -320,6 +331,11 @@ def _counter(algorithm: Any) -> int:
     if not is_new_stack(algorithm):
         return int(algorithm._counters.get("num_env_steps_sampled", 0))
     return int(algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0))
+
+
+def _replayed(algorithm: Any) -> int | None:
+    count = getattr(getattr(algorithm, "local_replay_buffer", None), "get_num_timesteps", None)
+    return int(count()) if count else None
 
 
 def _normaliser(algorithm: Any) -> events.NormaliserState | None:

@@ -62,7 +62,9 @@ DIALECTS = {
         "action space is one Box. In a Tuple or Dict, clamp it in your own RLModule.",
         raise_in_trainer="`env_runners(num_env_runners=0)` raises it in the trainer.",
         save_normaliser="The algorithm's checkpoint holds them, and an RLModule's does not.",
+        save_replay_buffer="Checkpoints leave it out: save `algo.local_replay_buffer.get_state()`.",
         load="algo.restore_from_path(path)",
+        load_replay_buffer="algo.local_replay_buffer.set_state(state)",
         load_normaliser="algo.restore_from_path(path)",
     ),
     "mlagents": Idioms(

@@ -20,6 +20,16 @@ _NATIVE = Explanation(
 
 ENTRIES = (
     Entry(
+        r"env runner \d+ has not answered within sample_timeout_s",
+        Explanation(
+            "simulator_timeout",
+            "An env runner does not answer",
+            "RLlib waits that long for it in every training step, and does not replace it.",
+            "Look for an env step or reset that never returns. If the env is only slow, raise "
+            "`sample_timeout_s` or shorten the fragments.",
+        ),
+    ),
+    Entry(
         r"finished its bootstrapping phase|attempt has been made to start a new process before"
         r"|attempt to start a new process before",
         Explanation(
