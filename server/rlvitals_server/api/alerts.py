@@ -41,6 +41,14 @@ class DiagnosisOut(BaseModel):
     chain: list[AlertOut] = Field(description="The first cause, and then what followed from it")
 
 
+def _advice(chain: list[AlertOut]) -> str:
+    """The first cause's, unless that is over and only what a restart lost is left to mend."""
+    still_open = [alert for alert in chain if alert.resolved_step is None]
+    if still_open and all(alert.cause == "state_lost" for alert in still_open):
+        return still_open[0].advice
+    return chain[0].advice if chain else ""
+
+
 def diagnosis_out(session: Session, run: Run) -> DiagnosisOut:
     alerts = [a for a in current_alerts(session, run) if a.generation == run.generation]
     found = diagnose(alerts)
@@ -59,7 +67,7 @@ def diagnosis_out(session: Session, run: Run) -> DiagnosisOut:
         cause=first.cause if first else None,
         step=first.step if first else None,
         summary=" ".join(sentences),
-        advice=first.advice if first else "",
+        advice=_advice(chain),
         active=found.active,
         weights_finite=run.overview.get("weights_finite"),
         chain=chain,

@@ -43,6 +43,7 @@ class RunOut(BaseModel):
     health: Health = Field(description="The severity of the worst open alert")
     verdict: str = Field(description="One line on what is wrong; empty if no alarm is open")
     learning: Learning
+    dipping: bool = Field(description="It is `improving`, but most of its gain is lost for now")
     headline: str = Field(description="Whether it is learning, and how its checks came out")
     algorithm: str | None
     env: str | None
@@ -129,6 +130,7 @@ def _run_out(run: Run, parent: parents.Parent | None) -> RunOut:
             "evaluation_reward": None if evaluated is None else json_number(evaluated),
             "health": HEALTH[run.health],
             "learning": standing_of(run).learning,
+            "dipping": standing_of(run).is_dipping,
             "headline": headline_of(run),
             "started": moment(run.started),
             "last_seen": moment(run.last_seen),

@@ -45,6 +45,27 @@ def test_a_run_leads_with_whether_it_learns(api, rewards, learning, opening, hea
     assert report.index(run["headline"]) < report.index("Diagnosis") < report.index("Not checked")
 
 
+@pytest.mark.parametrize(
+    ("status", "envs", "opening"),
+    [
+        ("finished", "rebuilt", "Fallen: 120"),
+        ("stopped", "continued", "Fallen: 120"),
+        ("finished", "continued", "Ended in a dip: 120"),  # one call of a loop
+    ],
+)
+def test_a_late_ruin_never_ends_as_improving(api, status, envs, opening):
+    trainer, rewards = FakeTrainer(api), np.where(0.92 * STEPS[-1] > STEPS, RISE, 9)
+    told = [
+        ("config", 0, {"facts": {"trains_in_parts": True}}),
+        ("state", 0, {"at": "start", "state": {"envs": envs}}),
+    ]
+    trainer.send(STEPS, {s.EPISODE_RETURN: rewards + NOISE / 10}, told)
+    trainer.end(status)
+    run = api.run("run")
+    assert run["headline"].startswith(opening)
+    assert run["dipping"] == (run["learning"] == "improving")
+
+
 def test_a_log_with_nothing_to_check_passes_next_to_nothing(api):
     FakeTrainer(api).send([1], {"x": [1]}, [("config", 0, {"imported": {"format": "CSV"}})])
     found = states(api)

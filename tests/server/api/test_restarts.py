@@ -274,3 +274,19 @@ def test_a_log_with_means_alone_that_continues_a_live_run_is_judged_by_them(api)
     assert (diagnosis["cause"], diagnosis["weights_finite"]) == ("reward_collapse", None)
     assert restart["basis"] == "means"
     assert not any(api.of("run", "reward")["reported"][1]["refilling"])
+
+
+def test_after_a_resume_the_next_step_is_to_mend_what_it_lost(api):
+    def state(at, step, held):
+        return ("state", step, {"at": at, "state": {"step": step, "replay_buffer": held}})
+
+    killed = FakeTrainer(api, start_counter=0)
+    crash = ("exception", 900, {"type": "MemoryError", "message": "", "traceback": "", "place": ""})
+    killed.send([900], {"x": [1]}, [state("latest", 900, 900), crash])
+    killed.end("crashed")
+    resumed = FakeTrainer(api, start_counter=900)
+    resumed.send([1000], {"x": [1]}, [state("start", 900, 0)])
+    crashed, lost = api.items("run", "alerts")
+    assert api.of("run", "diagnosis")["advice"] == crashed["advice"]
+    resumed.send(np.arange(1100, 30_000, 100), {"x": np.ones(289)})
+    assert api.of("run", "diagnosis")["advice"] == lost["advice"]

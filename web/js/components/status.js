@@ -20,7 +20,7 @@ export function verdictOf(run) {
   if (run.status === "crashed") return { level: "info", text: "Crashed, with no alert open" };
   if (run.status === "lost") return { level: "info", text: "Silent, with no alert open" };
   return {
-    level: { improving: "ok", fallen: "warning" }[run.learning] ?? "info",
+    level: { improving: run.dipping ? "info" : "ok", fallen: "warning" }[run.learning] ?? "info",
     text: run.headline.replace(". ", ".\n"),
   };
 }

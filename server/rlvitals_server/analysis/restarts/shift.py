@@ -20,6 +20,8 @@ Z_LOCAL_TREND = 1.85
 # The local trend is the noisiest account, and matters less when the long one backs it.
 Z_LOCAL_TREND_BACKED = 1.6
 TRIMMED_SHARE = 0.02
+# A steep curve may bend anywhere, so there a jump must also show in this share of each window.
+EDGE_SHARE, Z_EDGE = 0.2, 1.85
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,16 @@ def _wander(history: Sample, window: int) -> float:
     return max(1.0, float(ratios.clip(max=16).mean()) / 1.25) if len(ratios) else 1.0
 
 
+def _side_at_the_edge(before: Sample, after: Sample, rounding: float) -> int:
+    """By the last episodes before the restart and the first after it."""
+    old, new = (each.returns[each.steps.argsort(kind="stable")] for each in (before, after))
+    count = max(3, round(EDGE_SHARE * min(before.size, after.size)))
+    old, new = old[-count:], new[:count]
+    error = math.sqrt(float(old.var(ddof=1) + new.var(ddof=1)) / count + rounding)
+    jump, limit = mean_of(new) - mean_of(old), critical_t(Z_EDGE, 2 * count - 2) * error
+    return (jump > limit) - (jump < -limit)
+
+
 def compare(
     before: Sample, after: Sample, history: Sample
 ) -> Literal["up", "down", "trend", "level"]:
@@ -126,6 +138,8 @@ def compare(
     sides.append(side(local, local_variance, distance, z_local))
     # A run that was clearly climbing had got beyond its last window's mean when it stopped.
     sides.append(side(certain_slope, 0.0, float(before.steps.max()) - old.centre, Z_LEVEL))
+    if abs(old.slope) * np.ptp(before.steps) > math.sqrt(old.variance):
+        sides.append(_side_at_the_edge(before, after, rounding))
     if sides[0] and len(set(sides)) == 1:
         return "up" if sides[0] > 0 else "down"
     return "trend" if side(0.0, 0.0, 0.0, Z_LEVEL) else "level"

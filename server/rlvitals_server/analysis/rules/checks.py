@@ -73,6 +73,8 @@ def headline(standing: Standing, counts: Mapping[str, int] | None, is_running: b
 def _progress(standing: Standing, is_running: bool) -> str:
     first, best, recent = (number(x or 0) for x in (standing.first, standing.best, standing.recent))
     of = "" if standing.measure == "reward" else f"{standing.measure} "
+    if standing.is_dipping:
+        return f"{'In' if is_running else 'Ended in'} a dip: {of}{best} → {recent}"
     flat = "No sure gain" if standing.seems_higher else "Not improving"
     return {
         "improving": f"Improving: {of}{first} → {recent}",

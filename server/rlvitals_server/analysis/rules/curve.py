@@ -19,6 +19,8 @@ LASTING, RECENT = 5, 3
 NOISE_GROUPS = 12
 # The groups outside a hump that show how far it stands out.
 FEWEST_OUTSIDE = 8
+# A quick learner's first group holds much of its climb. So it counts less by this many spreads.
+FIRST_SLACK = 3.0
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
@@ -148,13 +150,15 @@ class Curve:
             right += 1
         if len(rest := means[: left + 1] + means[right:]) < FEWEST_OUTSIDE:
             return None
+        if not self.is_smoothed:  # the group at each foot may lie partly within it
+            rest = means[:left] + means[right + 1 :]
         level = fmean(rest)
         spread = fmean((mean - level) ** 2 for mean in rest) ** 0.5
         # Lucky episodes make a hump in a running mean too, but in leaps and not in a climb.
         rises = [b - a > 2 * spread for a, b in pairwise(means[: top + 1])][-LASTING:]
         if self.is_smoothed and sum(rises) < LASTING:
             return None
-        return Level(floor, 0), Level(max(level, means[0]), spread)
+        return Level(floor, 0), Level(max(level, means[0] - FIRST_SLACK * spread), spread)
 
     def gained_from(self, errors: float, share: float) -> float | None:
         """The early level that it is now clearly above, if there is one."""

@@ -38,6 +38,13 @@ class Standing:
         return self.learning == "improving"
 
     @property
+    def is_dipping(self) -> bool:
+        """It has lost most of its gain, though not for long enough to have fallen."""
+        first, best, recent = self.first or 0, self.best or 0, self.recent or 0
+        is_down = self.measure != "episode length" and best - recent > 0.7 * (best - first) > 0
+        return self.improving and is_down
+
+    @property
     def seems_higher(self) -> bool:
         """By so much that a reader would take it for a gain, though it may be noise."""
         first, recent = self.first or 0, self.recent or 0

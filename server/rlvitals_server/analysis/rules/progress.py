@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import Any
 
 from rlvitals.protocol import signals
-from rlvitals.protocol.events import End
+from rlvitals.protocol.events import End, Status
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import falls, stretches
 from rlvitals_server.analysis.rules.curve import RECENT, Curve, Level, extend
@@ -61,10 +61,19 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         if index + 1 == settled or queue[index + 1][1] > group[0]:
             window.standings.append(_assess(state, window, group[0]))
     del queue[:settled]
-    if "finished" in endings and not window.attempt.facts.trains_in_parts:
+    if _may_be_the_end(endings, window):
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
         state["standing"] = dict(vars(window.standings[-1]))
+
+
+def _may_be_the_end(endings: set[Status], window: Window) -> bool:
+    """A loop of `learn()` calls would get a look at each end, and one would find a dip."""
+    attempt = window.attempt
+    if "stopped" in endings:
+        return attempt.config.imported is None
+    is_looping = attempt.facts.trains_in_parts and attempt.start_state.envs == "continued"
+    return "finished" in endings and not is_looping
 
 
 def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:

@@ -158,7 +158,8 @@ def _mean_and_error(
     origin: float, count: float, total: float, squares: float
 ) -> tuple[float, float]:
     variance = abs(squares - total * total / count) / max(1, count - 1)
-    return origin + total / count, (variance / count) ** 0.5
+    mean = origin + total / count
+    return (0.0 if abs(mean) < 1e-12 * abs(origin) else mean), (variance / count) ** 0.5
 
 
 def unfinished(state: dict[str, Any], fewest: int) -> tuple[float, float] | None:

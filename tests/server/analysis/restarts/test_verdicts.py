@@ -35,6 +35,15 @@ def judge(before, after, **options):
     return episodes.judge(played(before), following, reported, **options)
 
 
+def test_a_climb_that_ends_just_before_the_restart_predicts_no_more():
+    """As in CartPole, where a return is a length."""
+    levels = np.repeat([21, 21, 25, 22, 24, 29, 35, 42, 81, 183, 177, 178, 178], 20)
+    returns = (levels * np.random.default_rng(0).uniform(0.7, 1.3, 260)).round()
+    played = Episodes(returns.cumsum().astype(int), returns, np.zeros(260, int))
+    order = np.arange(260)
+    assert episodes.judge(played[order < 220], played[order >= 220], NOTHING).kind == "no_change"
+
+
 STEADY = [10, 20] * 150
 
 

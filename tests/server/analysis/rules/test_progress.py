@@ -133,6 +133,12 @@ def test_a_fall_from_a_brief_and_noisy_top_is_seen(seed):
     assert outcome(series, events=[("end", STEPS, {"status": "finished"})])[0].fallen
 
 
+def test_a_quick_learner_that_sinks_below_its_start_has_fallen():
+    levels = [-7.7, -2.5, -2.3, -2.4, -2.1, -2.2, -2.2, -2.1, -2.2, -5.2, *[-12.5, -14.4, -13] * 5]
+    points = curve(lambda t: np.array(levels)[(t - 1) // 520], 520 * len(levels), 20)
+    assert outcome({s.EPISODE_RETURN: points})[0].fallen
+
+
 def test_a_short_log_can_show_a_climb_and_its_loss():
     means = through((0, 20), (46, 190), (54, 25), spread=1, every=5000)
     assert outcome({s.REWARD_MEAN: means})[0].fallen
