@@ -177,6 +177,10 @@ class Checkpoints(EventData):
 Status = Literal["finished", "stopped", "crashed", "lost"]
 
 
+# Why a training was stopped that has run as long as it was meant to.
+BY_CALLBACK = "a callback ended training"
+
+
 @dataclass
 class End(EventData):
     kind = "end"

@@ -13,6 +13,7 @@ from rlvitals_server.text import compact, listed, number
 RISK = 0.05
 MOST_FAULTS = 2
 MOST_NAMED = 3
+_IN_A_DIP = "in a dip"
 _STANDINGS: dict[Learning, str] = {
     "improving": "improving",
     "flat": "flat",
@@ -42,6 +43,11 @@ class Member:
     learning: Learning
     fault: Fault | None
     final_reward: float | None
+    is_dipping: bool = False
+
+    @property
+    def standing(self) -> str:
+        return _IN_A_DIP if self.is_dipping else _STANDINGS[self.learning]
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,8 @@ class Group:
         """As in "3 of 4 improving; seed 2: the policy's noise σ is exploding at 41k"."""
         # A run that has failed may not have had time to show it in its reward.
         tally = {
-            words: sum(m.learning == standing and not m.fault for m in self.members)
-            for standing, words in _STANDINGS.items()
+            words: sum(m.standing == words and not m.fault for m in self.members)
+            for words in (*_STANDINGS.values(), _IN_A_DIP)
         }
         (count, words), *rest = [(n, key) for key, n in tally.items() if n] or [(0, "improving")]
         counts = [

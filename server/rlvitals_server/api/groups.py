@@ -49,6 +49,7 @@ class GroupOut(BaseModel):
     health: Health = Field(description="That of its worst run")
     summary: str = Field(description="How many are improving, and what went wrong in which")
     learning: dict[Learning, int] = Field(description="The number of runs in each state")
+    dipping: int = Field(description="How many of those that are `improving` are in a dip")
     causes: dict[str, int] = Field(description="The number of runs in `failed` for each cause")
     failed: list[FailedRun] = Field(description="Each with an open alarm, and its first cause")
     final_reward: FinalReward
@@ -67,6 +68,7 @@ def analysed(session: Session, parts: dict[groups.Key, list[Run]]) -> list[tuple
             learning=standing_of(run).learning,
             fault=faults.get(run.id),
             final_reward=groups.final_reward(run),
+            is_dipping=standing_of(run).is_dipping,
         )
 
     found = []
@@ -89,6 +91,7 @@ def _group_out(group: Group, runs: Sequence[Run]) -> GroupOut:
         health=HEALTH[max(run.health for run in runs)],
         summary=group.summary(),
         learning=Counter(member.learning for member in members),
+        dipping=sum(member.is_dipping for member in members),
         causes=Counter(each.cause for each in failed),
         failed=failed,
         final_reward=FinalReward(**estimate, runs=count, too_few=count < seeds.FEWEST_FOR_INTERVAL),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rlvitals.protocol import signals as s
+from rlvitals.protocol.events import BY_CALLBACK
 from rlvitals_server.analysis.rules.builtin import all_rules
 from rlvitals_server.analysis.rules.checks import headline
 from rlvitals_server.analysis.rules.learning import Standing
@@ -46,24 +47,24 @@ def test_a_run_leads_with_whether_it_learns(api, rewards, learning, opening, hea
 
 
 @pytest.mark.parametrize(
-    ("status", "envs", "opening"),
+    ("before", "ending", "opening"),
     [
-        ("finished", "rebuilt", "Fallen: 120"),
-        ("stopped", "continued", "Fallen: 120"),
-        ("finished", "continued", "Ended in a dip: 120"),  # one call of a loop
+        ("crashed", {"status": "finished"}, "Fallen: 120"),
+        ("stopped", {"status": "stopped", "reason": BY_CALLBACK}, "Fallen: 120"),
+        ("crashed", {"status": "stopped", "reason": "SIGTERM"}, "Ended in a dip: 120"),
+        ("finished", {"status": "finished"}, "Ended in a dip: 120"),  # one call of a loop
     ],
 )
-def test_a_late_ruin_never_ends_as_improving(api, status, envs, opening):
-    trainer, rewards = FakeTrainer(api), np.where(0.92 * STEPS[-1] > STEPS, RISE, 9)
-    told = [
-        ("config", 0, {"facts": {"trains_in_parts": True}}),
-        ("state", 0, {"at": "start", "state": {"envs": envs}}),
-    ]
-    trainer.send(STEPS, {s.EPISODE_RETURN: rewards + NOISE / 10}, told)
-    trainer.end(status)
-    run = api.run("run")
+def test_a_late_ruin_never_ends_as_improving(api, before, ending, opening):
+    rewards = np.where(0.92 * STEPS[-1] > STEPS, RISE, 9) + NOISE / 10
+    told = [("config", None, {"facts": {"trains_in_parts": True}})]
+    for part, end in ((slice(100), {"status": before}), (slice(100, None), ending)):
+        trainer = FakeTrainer(api, start_counter=int(STEPS[part][0]) - 1, group="all")
+        trainer.send(STEPS[part], {s.EPISODE_RETURN: rewards[part]}, told)
+        trainer.send(events=[("end", None, end)])
+    run, (group,) = api.run("run"), api.get("groups")["items"]
     assert run["headline"].startswith(opening)
-    assert run["dipping"] == (run["learning"] == "improving")
+    assert run["dipping"] == (run["learning"] == "improving") == ("in a dip" in group["summary"])
 
 
 def test_a_log_with_nothing_to_check_passes_next_to_nothing(api):

@@ -7,9 +7,9 @@ import { icon } from "./icon.js";
 export const groupKey = ({ project, name }) => JSON.stringify([project, name]);
 
 /** Only a group in which every run is learning is green. */
-export function groupLevel({ health, learning, runs }) {
+export function groupLevel({ health, learning, dipping, runs }) {
   if (health === "critical" || health === "warning") return health;
-  return learning.improving === runs ? "ok" : "info";
+  return learning.improving === runs && !dipping ? "ok" : "info";
 }
 
 export const groupVerdict = (group) =>

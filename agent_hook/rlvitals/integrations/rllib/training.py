@@ -215,7 +215,10 @@ class Training:
             return
         self._dead += self._team.newly_dead(algorithm)
         limit = algorithm.config.sample_timeout_s
-        for number in self._team.silent(algorithm) if limit and seconds >= limit else ():
+        # IMPALA and APPO wait for no runner, and theirs are always busy.
+        if not limit or seconds < limit or "IMPALA" in description.lineage(algorithm):
+            return
+        for number in self._team.silent(algorithm):
             text = f"Env runner {number} has not answered within sample_timeout_s ({limit:g} s)"
             place = f"env runner {number}"
             crash = events.Crash("RunnerTimeout", text, place=place, phase="env", survived=True)

@@ -135,7 +135,7 @@ class Monitor:
         if self.brake and self.brake.reason:
             self.attempt.end("stopped", self.brake.reason)
         elif self._stopped_by_callback and not (supervisor and supervisor.reached_total):
-            self.attempt.end("stopped", "a callback ended training")
+            self.attempt.end("stopped", events.BY_CALLBACK)
         else:
             self.attempt.end()
 

@@ -20,7 +20,8 @@ Z_LOCAL_TREND = 1.85
 # The local trend is the noisiest account, and matters less when the long one backs it.
 Z_LOCAL_TREND_BACKED = 1.6
 TRIMMED_SHARE = 0.02
-# A steep curve may bend anywhere, so there a jump must also show in this share of each window.
+# A curve may bend anywhere. So a jump that only its trend implies, against the windows' own
+# difference, must also show in this share of each.
 EDGE_SHARE, Z_EDGE = 0.2, 1.85
 
 
@@ -138,7 +139,7 @@ def compare(
     sides.append(side(local, local_variance, distance, z_local))
     # A run that was clearly climbing had got beyond its last window's mean when it stopped.
     sides.append(side(certain_slope, 0.0, float(before.steps.max()) - old.centre, Z_LEVEL))
-    if abs(old.slope) * np.ptp(before.steps) > math.sqrt(old.variance):
+    if sides[0] * difference < 0:
         sides.append(_side_at_the_edge(before, after, rounding))
     if sides[0] and len(set(sides)) == 1:
         return "up" if sides[0] > 0 else "down"

@@ -1,6 +1,7 @@
 """What one reward curve says: whether it has gained, and whether the gain is lost."""
 
 import math
+from bisect import bisect_left
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean, median
@@ -52,13 +53,15 @@ def extend(groups: list[list[Any]], step: int, mean: float, error: float) -> Non
 class Curve:
     """Groups in order, each [step, mean, standard error]. The error of a lone value is 0."""
 
-    def __init__(self, groups: list[list[Any]], is_smoothed: bool = False) -> None:
+    def __init__(self, groups: list[list[Any]], smoothed_from: float = math.inf) -> None:
+        """From that step on, the groups are of a running mean."""
         self.steps: list[int] = [group[0] for group in groups]
         self.means: list[float] = [group[1] for group in groups]
-        self.size, self._groups, self.is_smoothed = len(groups), groups, is_smoothed
+        self.size, self._groups, self._smoothed_from = len(groups), groups, smoothed_from
+        self._unsmoothed = bisect_left(self.steps, smoothed_from)
 
     def with_group(self, step: int, mean: float, error: float) -> "Curve":
-        return Curve([*self._groups, [step, mean, error]], self.is_smoothed)
+        return Curve([*self._groups, [step, mean, error]], self._smoothed_from)
 
     @property
     def is_long_enough(self) -> bool:
@@ -70,24 +73,28 @@ class Curve:
 
     # The rest need a curve that is long enough.
 
-    def _bends(self, lag: int) -> Values:
-        means = np.array(self.means)
+    @property
+    def peaks_smoothed(self) -> bool:
+        return self.peak + LASTING // 2 >= self._unsmoothed
+
+    def _bends(self, lag: int, start: int = 0) -> Values:
+        means = np.array(self.means[start:])
         bends: Values = np.abs(means[: -2 * lag] - 2 * means[lag:-lag] + means[2 * lag :])
         return bends
 
     def _wander(self) -> float:
-        least, most = WANDER
-        if not self.is_smoothed:
-            return 1.0
-        if self.size < 4 * LONG_BEND:
+        (least, most), start = WANDER, self._unsmoothed
+        if self.size - start < 4 * LONG_BEND:
             return (least + most) / 2
-        long, short = (median(self._bends(lag).tolist()) for lag in (LONG_BEND, 1))
+        long, short = (median(self._bends(lag, start).tolist()) for lag in (LONG_BEND, 1))
         return float(max(least, min(most, 1.5 * (long / short) ** 2))) if long < 9 * short else most
 
     @cached_property
     def _variances(self) -> list[float]:
         """Of each group, from how it bends the curve, which a trend does not."""
-        found: list[float] = ((self._wander() * self._bends(1)) ** 2 / 6).tolist()
+        bends = self._bends(1)
+        bends[self._unsmoothed :] *= self._wander()
+        found: list[float] = (bends**2 / 6).tolist()
         return [found[0], *found, found[-1]]
 
     def noise(self, start: int, end: int) -> float:
@@ -150,13 +157,13 @@ class Curve:
             right += 1
         if len(rest := means[: left + 1] + means[right:]) < FEWEST_OUTSIDE:
             return None
-        if not self.is_smoothed:  # the group at each foot may lie partly within it
+        if not self.peaks_smoothed:  # the group at each foot may lie partly within it
             rest = means[:left] + means[right + 1 :]
         level = fmean(rest)
         spread = fmean((mean - level) ** 2 for mean in rest) ** 0.5
         # Lucky episodes make a hump in a running mean too, but in leaps and not in a climb.
         rises = [b - a > 2 * spread for a, b in pairwise(means[: top + 1])][-LASTING:]
-        if self.is_smoothed and sum(rises) < LASTING:
+        if self.peaks_smoothed and sum(rises) < LASTING:
             return None
         return Level(floor, 0), Level(max(level, means[0] - FIRST_SLACK * spread), spread)
 

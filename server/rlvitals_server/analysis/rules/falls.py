@@ -63,7 +63,7 @@ def gained_from(curve: Curve) -> float | None:
 def has_lasted(curve: Curve, first: float) -> bool:
     """Whether the gain over `first` was held. In a running mean, luck alone holds a little."""
     best = curve.lasting_level(curve.peak).value
-    share = BACK if curve.is_smoothed and not _stands_out(curve) else HELD
+    share = BACK if curve.peaks_smoothed and not _stands_out(curve) else HELD
     return sum(best - mean <= share * (best - first) for mean in curve.means) >= LASTING
 
 

@@ -41,8 +41,8 @@ class Standing:
     def is_dipping(self) -> bool:
         """It has lost most of its gain, though not for long enough to have fallen."""
         first, best, recent = self.first or 0, self.best or 0, self.recent or 0
-        is_down = self.measure != "episode length" and best - recent > 0.7 * (best - first) > 0
-        return self.improving and is_down
+        least = max(0.7 * (best - first), 0.1 * max(abs(best), abs(recent)), 2 * self.noise)
+        return self.improving and self.measure != "episode length" and best - recent > least
 
     @property
     def seems_higher(self) -> bool:

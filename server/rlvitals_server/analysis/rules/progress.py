@@ -1,5 +1,6 @@
 """Whether the agent is doing better than at its start: worked out once, for all rules."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -7,7 +8,7 @@ from statistics import fmean, median
 from typing import Any
 
 from rlvitals.protocol import signals
-from rlvitals.protocol.events import End, Status
+from rlvitals.protocol.events import BY_CALLBACK, End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import falls, stretches
 from rlvitals_server.analysis.rules.curve import RECENT, Curve, Level, extend
@@ -53,7 +54,10 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     queue += _new_groups(state, window)
     queue.sort(key=lambda waiting: waiting[1])
     # More may yet arrive for the newest step. An import that is not complete says "stopped".
-    endings = {event.data.status for event in window.heard(End)}
+    endings = {
+        "finished" if event.data.reason == BY_CALLBACK else event.data.status
+        for event in window.heard(End)
+    }
     is_over = bool(endings - {"stopped"})
     settled = bisect_left(queue, window.step + is_over, key=lambda waiting: waiting[1])
     for index, (curve, *group) in enumerate(queue[:settled]):
@@ -61,19 +65,13 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         if index + 1 == settled or queue[index + 1][1] > group[0]:
             window.standings.append(_assess(state, window, group[0]))
     del queue[:settled]
-    if _may_be_the_end(endings, window):
+    # A loop of `learn()` calls would get a look at each end, and one would find a dip.
+    is_part = window.attempt.facts.trains_in_parts
+    if "finished" in endings and not (is_part and state.get("has_ended_a_part")):
+        state["has_ended_a_part"] = is_part or state.get("has_ended_a_part", False)
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
         state["standing"] = dict(vars(window.standings[-1]))
-
-
-def _may_be_the_end(endings: set[Status], window: Window) -> bool:
-    """A loop of `learn()` calls would get a look at each end, and one would find a dip."""
-    attempt = window.attempt
-    if "stopped" in endings:
-        return attempt.config.imported is None
-    is_looping = attempt.facts.trains_in_parts and attempt.start_state.envs == "continued"
-    return "finished" in endings and not is_looping
 
 
 def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
@@ -96,7 +94,7 @@ def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
     kind = [window.attempt.source, (window.attempt.config.imported or {}).get("format")]
     if state.setdefault("kind", kind) != kind:
         state["kind"], state["began_lately"] = kind, {}
-    lately = state.get("began_lately", began)
+    lately = _began_lately(state)
 
     def groups(series: str, fewest: int, rivals: list[str]) -> list[tuple[int, float, float]]:
         points = window.points(series)
@@ -115,6 +113,12 @@ def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
         yield from ([series, *group] for group in groups(series, 1, [*CURVES["reward"]]))
 
 
+def _began_lately(state: dict[str, Any]) -> dict[str, int]:
+    """The first step of each series since the run's kind of source last changed."""
+    firsts: dict[str, int] = state.get("began_lately", state["began"])
+    return firsts
+
+
 def _leading_curve(state: dict[str, Any]) -> tuple[Measure, Curve] | None:
     """The first that is long enough, or else the first that has begun."""
     stored = state["curves"]
@@ -123,10 +127,13 @@ def _leading_curve(state: dict[str, Any]) -> tuple[Measure, Curve] | None:
         [high[0], (high[1] + low[1]) / 2, max(high[2], low[2])]
         for high, low in zip(highs, lows, strict=False)
     ]
+    smoothed_from = 0 if signals.EPISODE_RETURN not in state["began"] else math.inf
+    if smoothed_from and signals.EPISODE_RETURN not in (lately := _began_lately(state)):
+        smoothed_from = lately.get(signals.REWARD_MEAN, math.inf)
     curves: dict[Measure, Curve] = {
-        "reward": Curve(stored.get("reward", []), signals.EPISODE_RETURN not in state["began"]),
+        "reward": Curve(stored.get("reward", []), smoothed_from),
         "evaluation reward": Curve(stored.get("evaluation reward", [])),
-        "logged reward": Curve(stored.get("logged reward", []), is_smoothed=True),
+        "logged reward": Curve(stored.get("logged reward", []), smoothed_from=0),
         "reward per step": Curve(middles),
     }
     begun = [(measure, curve) for measure, curve in curves.items() if curve.size]
@@ -187,7 +194,7 @@ def _fall(
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     # The weights that a user keeps are those behind the very last rewards.
-    begun = state.get("began_lately", state["began"])
+    begun = _began_lately(state)
     if not (series := next((name for name in CURVES[measure] if name in begun), None)):
         return None
     if rest := stretches.unfinished(state["open_groups"][series], CURVES[measure][series]):

@@ -44,6 +44,12 @@ def test_a_climb_that_ends_just_before_the_restart_predicts_no_more():
     assert episodes.judge(played[order < 220], played[order >= 220], NOTHING).kind == "no_change"
 
 
+def test_a_ruin_that_begins_with_the_first_update_after_a_climb_is_a_drop():
+    noise = np.random.default_rng(0).normal(0, 5, 300)
+    returns = np.r_[np.linspace(20, 90, 200), [90] * 20, [9] * 80] + noise
+    assert judge(returns[:200], returns[200:]).summary.endswith("a real drop.")
+
+
 STEADY = [10, 20] * 150
 
 

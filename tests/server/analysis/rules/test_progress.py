@@ -139,6 +139,16 @@ def test_a_quick_learner_that_sinks_below_its_start_has_fallen():
     assert outcome({s.EPISODE_RETURN: points})[0].fallen
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_luck_in_a_log_of_means_is_still_luck_after_a_few_live_episodes(seed):
+    points, state = through((0, 0), spread=1, seed=seed), {}
+    judge({s.EPISODE_RETURN: points[:10]}, state=state)
+    logged = {s.REWARD_MEAN: running_mean(points, 4)[3:]}
+    findings = judge(logged, source="import", state=state)
+    assert learning(state).learning == "flat"
+    assert "reward_collapse" not in {found.rule for found in findings}
+
+
 def test_a_short_log_can_show_a_climb_and_its_loss():
     means = through((0, 20), (46, 190), (54, 25), spread=1, every=5000)
     assert outcome({s.REWARD_MEAN: means})[0].fallen
