@@ -50,6 +50,7 @@ class Layers:
         self._steps_left = MOST_STEPS
         self._wants_values = self._acts_with_values = self._is_compiled = False
         self._wants_policy = False
+        self._writes: int | None = None
         self._lacks_values = True  # since the last drain
 
     def label(self, name: str, network: nn.Module) -> None:
@@ -82,9 +83,12 @@ class Layers:
         self._steps_left -= 1
         self._look((self.hidden.wanted > 0 or self._wants_policy) and self._steps_left >= 0)
 
-    def find_policy_again(self) -> None:
-        """A script may go on to act with a copy of it, or with a new network."""
-        self._wants_policy = self.is_due = True
+    def doubt_policy(self) -> None:
+        """If nothing has written to it, the script may be acting with a copy or a new network."""
+        writes = sum(each._version for each in self.policy_weights() if not each.is_inference())
+        if self._writes in (None, writes):
+            self._wants_policy = self.is_due = True
+        self._writes = writes
 
     def begin_update(self) -> None:
         """Some critics are asked only in updates, which may all miss the steps that are sampled."""

@@ -81,7 +81,7 @@ class Networks:
     def before_update(self, replays: bool) -> None:
         """What moves slowly is looked at now and then."""
         if self.movement.look():
-            self.layers.find_policy_again()
+            self.layers.doubt_policy()
             if self._temperature and replays:  # elsewhere it may be any constraint's multiplier
                 self._temperature.look()
 
