@@ -12,19 +12,21 @@ from functools import cache
 
 from rlvitals_server.analysis.errors import frames
 from rlvitals_server.analysis.errors.catalogue import (
+    checkpoints,
     installation,
     interface,
-    models,
     numbers,
     processes,
     spaces,
+    tensors,
+    usage,
 )
 from rlvitals_server.analysis.errors.catalogue.entry import Explanation, Failure, squeeze
 
 __all__ = ["Explanation", "explain_exception", "explain_line", "explain_text"]
 
 # Where two entries fit, the first has it.
-_TOPICS = (numbers, processes, interface, spaces, models, installation)
+_TOPICS = (numbers, processes, interface, spaces, checkpoints, tensors, usage, installation)
 ENTRIES = tuple(entry for topic in _TOPICS for entry in topic.ENTRIES)
 
 _LONGEST_MESSAGE = 20_000
