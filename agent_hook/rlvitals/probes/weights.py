@@ -73,7 +73,7 @@ def _vote(layer: nn.Linear) -> int:
     # Biases that have only just left zero outweigh a head that was started small and still is.
     if reach ** bias.numel() < 1e-6:
         return -2
-    # A script's own start takes weights far and leaves every bias within bounds. No training does.
+    # A script's own start has large weights beside biases in bounds. So may a brief training of it.
     return 1 if largest > OWN_START else -1
 
 

@@ -59,16 +59,17 @@ def analysed(session: Session, parts: dict[groups.Key, list[Run]]) -> list[tuple
     faults = groups.faults_of(session, [run for runs in parts.values() for run in runs])
 
     def member(run: Run) -> Member:
+        standing = standing_of(run)
         return Member(
             id=run.id,
             name=run.name,
             seed=run.overview.get("seed"),
             env=run.overview.get("env"),
             is_running=run.status == "running",
-            learning=standing_of(run).learning,
+            learning=standing.learning,
             fault=faults.get(run.id),
             final_reward=groups.final_reward(run),
-            is_dipping=standing_of(run).is_dipping,
+            is_dipping=standing.is_dipping,
         )
 
     found = []

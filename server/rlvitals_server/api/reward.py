@@ -82,14 +82,14 @@ def _reported(
     name = signals.EPISODE_WINDOW if counted else signals.LENGTH_MEAN
     beside = SeriesReader(session, run.id, name).plot(FINE_BUCKETS, start, end)
     behind = curve.at_steps(fine["step"], beside["step"], beside["min"])
-    if not counted:
-        behind = stretches.estimate_episodes(fine["step"], behind, window)
+    index = stretches.index(fine["step"])
     if series in _STAND_INS:  # no window is behind these
         behind = np.full(len(fine), np.nan)
-    index = stretches.index(fine["step"])
-    if counted:  # though perhaps not by each attempt
+    elif counted:  # though perhaps not by each attempt
         counted_at = curve.at_steps(fine["step"], beside["step"], beside["step"].astype(float))
         behind[(counted_at <= stretches.starts[index]) & (index > 0)] = np.nan
+    else:
+        behind = stretches.estimate_episodes(fine["step"], behind, window)
     buckets, starts = curve.broken(fine, index, most)
     behind, index = np.fmin.reduceat(behind, starts), index[starts]
     means = np.where(buckets["count"] > buckets["nonfinite"], buckets["mean"], np.nan)

@@ -114,6 +114,7 @@ def runs_out(session: Session, found: Sequence[Run]) -> list[RunOut]:
 
 
 def _run_out(run: Run, parent: parents.Parent | None) -> RunOut:
+    standing = standing_of(run)
     evaluated = run.overview.get("evaluation_reward")
     overview = run.overview
     total, pace = overview.get("total_steps"), overview.get("steps_per_second")
@@ -129,8 +130,8 @@ def _run_out(run: Run, parent: parents.Parent | None) -> RunOut:
             "parent": parent and parent._asdict(),
             "evaluation_reward": None if evaluated is None else json_number(evaluated),
             "health": HEALTH[run.health],
-            "learning": standing_of(run).learning,
-            "dipping": standing_of(run).is_dipping,
+            "learning": standing.learning,
+            "dipping": standing.is_dipping,
             "headline": headline_of(run),
             "started": moment(run.started),
             "last_seen": moment(run.last_seen),

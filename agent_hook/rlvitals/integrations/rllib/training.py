@@ -92,8 +92,7 @@ class Training:
             other._end_if_gone()
         self._team = team = Team(algorithm)
         state = replace(team.opening or events.Snapshot(), step=step)
-        state.vec_normalize = _normaliser(algorithm)
-        state.replay_buffer = _replayed(algorithm)
+        _complete(state, algorithm)
         state.envs = "continued" if self._attempt else "rebuilt"
         saver = _savers.get(state.weights.digest) if state.weights else None
         if saver and not (self._run or self._trial or saver._is_training):
@@ -142,7 +141,7 @@ class Training:
         state = self._team.leave(algorithm) or events.Snapshot()
         if algorithm is not None:
             self._step = max(self._step, _counter(algorithm))
-            state.vec_normalize, state.replay_buffer = _normaliser(algorithm), _replayed(algorithm)
+            _complete(state, algorithm)
         self._report_dead_runners()
         self._attempt.buffer.add_row(self._step, {})
         self._attempt.event(events.State("latest", replace(state, step=self._step)))
@@ -300,8 +299,8 @@ class Training:
             left_out.add("mean_kl_loss")  # which is then 0, and no measurement
         row = results.row_of(result, left_out, self._team.opening is not None)
         self._attempt.buffer.add_row(self._step, row)
-        state = events.Snapshot(step=self._step, vec_normalize=_normaliser(algorithm))
-        state.replay_buffer = _replayed(algorithm)
+        state = events.Snapshot(step=self._step)
+        _complete(state, algorithm)
         self._attempt.event(events.State("latest", state), self._step)
 
     @harmless
@@ -336,9 +335,11 @@ def _counter(algorithm: Any) -> int:
     return int(algorithm.metrics.peek(("env_runners", "num_env_steps_sampled_lifetime"), default=0))
 
 
-def _replayed(algorithm: Any) -> int | None:
+def _complete(state: events.Snapshot, algorithm: Any) -> None:
+    """With what the algorithm holds itself, and its learner does not."""
     count = getattr(getattr(algorithm, "local_replay_buffer", None), "get_num_timesteps", None)
-    return int(count()) if count else None
+    state.replay_buffer = int(count()) if count else None
+    state.vec_normalize = _normaliser(algorithm)
 
 
 def _normaliser(algorithm: Any) -> events.NormaliserState | None:

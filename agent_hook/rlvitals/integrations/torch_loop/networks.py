@@ -71,12 +71,16 @@ class Networks:
         name = f"{name}_{len(self.optimizers)}" if name in self._names else name
         self._names.add(name)
         self.gradients.watch(name, optimizer, named)
-        for label, value in named if len(own) == 1 and not self._temperature else ():
-            if id(value) in own and value.numel() == 1 and _LOG_TEMPERATURE.search(label):
+        if len(own) == 1 and not self._temperature:
+            self._find_temperature([each for each in named if id(each[1]) in own])
+        return True
+
+    def _find_temperature(self, named: list[tuple[str, Tensor]]) -> None:
+        for label, value in named:
+            if value.numel() == 1 and _LOG_TEMPERATURE.search(label):
                 self._temperature = TemperatureProbe(self._hub, value)
                 self._hub.probes.append(self._temperature)
-                break
-        return True
+                return
 
     def before_update(self, replays: bool) -> None:
         """What moves slowly is looked at now and then."""

@@ -146,10 +146,8 @@ class Curve:
         """The worst of the best groups, and what lies outside their hump, with its spread."""
         means, left = self.means, self.peak - LASTING // 2
         right = left + LASTING - 1
-        floor, top = (
-            min(means[left : right + 1]),
-            max(range(left, right + 1), key=means.__getitem__),
-        )
+        floor = min(means[left : right + 1])
+        top = max(range(left, right + 1), key=means.__getitem__)
         halfway = (means[0] + floor) / 2
         while left and (means[left] > halfway or means[left - 1] < means[left]):
             left -= 1

@@ -68,7 +68,8 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     # A loop of `learn()` calls would get a look at each end, and one would find a dip.
     is_part = window.attempt.facts.trains_in_parts
     if "finished" in endings and not (is_part and state.get("has_ended_a_part")):
-        state["has_ended_a_part"] = is_part or state.get("has_ended_a_part", False)
+        if is_part:
+            state["has_ended_a_part"] = True
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
         state["standing"] = dict(vars(window.standings[-1]))
@@ -119,6 +120,16 @@ def _began_lately(state: dict[str, Any]) -> dict[str, int]:
     return firsts
 
 
+def _smoothed_from(state: dict[str, Any]) -> float:
+    """The step from which the reward is known only by its logged mean."""
+    if signals.EPISODE_RETURN not in state["began"]:
+        return 0
+    lately = _began_lately(state)
+    if signals.EPISODE_RETURN in lately:
+        return math.inf
+    return lately.get(signals.REWARD_MEAN, math.inf)
+
+
 def _leading_curve(state: dict[str, Any]) -> tuple[Measure, Curve] | None:
     """The first that is long enough, or else the first that has begun."""
     stored = state["curves"]
@@ -127,11 +138,8 @@ def _leading_curve(state: dict[str, Any]) -> tuple[Measure, Curve] | None:
         [high[0], (high[1] + low[1]) / 2, max(high[2], low[2])]
         for high, low in zip(highs, lows, strict=False)
     ]
-    smoothed_from = 0 if signals.EPISODE_RETURN not in state["began"] else math.inf
-    if smoothed_from and signals.EPISODE_RETURN not in (lately := _began_lately(state)):
-        smoothed_from = lately.get(signals.REWARD_MEAN, math.inf)
     curves: dict[Measure, Curve] = {
-        "reward": Curve(stored.get("reward", []), smoothed_from),
+        "reward": Curve(stored.get("reward", []), _smoothed_from(state)),
         "evaluation reward": Curve(stored.get("evaluation reward", [])),
         "logged reward": Curve(stored.get("logged reward", []), smoothed_from=0),
         "reward per step": Curve(middles),
