@@ -6,19 +6,22 @@ import time
 
 FEW_TRAINERS = 15
 REMEMBERED_SECONDS = 5.0
-# The shortest pace leaves 0.8 s for an alert to be out within 2 s. Under the longest, a live
+# At the shortest pace each of a trainer's drains is sent as it comes. Under the longest, a live
 # trainer is still heard within the 3 s after which a newcomer may take its run.
-SHORTEST_PACE_SECONDS, LONGEST_PACE_SECONDS = 1.2, 2.0
-REQUESTS_PER_SECOND = 100
+SHORTEST_PACE_SECONDS, LONGEST_PACE_SECONDS = 0.8, 2.0
+REQUESTS_PER_SECOND = 125
 # A crowd presses when a request waits this long for its turn, and for so long afterwards.
 WAITED_SECONDS, PRESSING_SECONDS = 0.25, 0.3
+# Each such wait is added to the pace, which then shortens by this much a second. So one hiccup
+# delays few alerts, and only a lasting queue brings the longest pace.
+EASING = 0.25
 
 
 class Crowd:
     def __init__(self) -> None:
         self._heard_at: dict[str, float] = {}  # for each process, the latest last
         self._lock = threading.Lock()
-        self._pressed_at = -math.inf
+        self._pressed_at, self._added = -math.inf, 0.0
 
     def note(self, process: str) -> None:
         with self._lock:
@@ -27,7 +30,12 @@ class Crowd:
 
     def note_wait(self, seconds: float) -> None:
         if seconds >= WAITED_SECONDS:
+            self._added = min(self._still_added + seconds, LONGEST_PACE_SECONDS)
             self._pressed_at = time.monotonic()
+
+    @property
+    def _still_added(self) -> float:
+        return max(0.0, self._added - EASING * (time.monotonic() - self._pressed_at))
 
     @property
     def is_pressing(self) -> bool:
@@ -46,6 +54,5 @@ class Crowd:
         """The seconds that a trainer should leave between requests. 0 while there are few."""
         if (size := self.size) <= FEW_TRAINERS:
             return 0.0
-        if time.monotonic() - self._pressed_at < REMEMBERED_SECONDS:
-            return LONGEST_PACE_SECONDS
-        return min(max(size / REQUESTS_PER_SECOND, SHORTEST_PACE_SECONDS), LONGEST_PACE_SECONDS)
+        unpressed = max(size / REQUESTS_PER_SECOND, SHORTEST_PACE_SECONDS)
+        return min(unpressed + self._still_added, LONGEST_PACE_SECONDS)

@@ -3,10 +3,12 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import event
 
+from rlvitals.probes.hub import DRAIN_SECONDS
 from rlvitals.protocol import signals
 from rlvitals_server import crowd
 from rlvitals_server.ingest import pipeline
@@ -48,9 +50,25 @@ def test_only_many_live_trainers_are_asked_to_send_less_often(make_api, monkeypa
 
     api, names = make_api(), iter("abcdefg")
     monkeypatch.setattr(crowd, "FEW_TRAINERS", 2)
-    assert [asked(), asked(history=True), asked(), asked()] == [0, 0, 0, 1.2]
+    assert [asked(), asked(history=True), asked(), asked()] == [0, 0, 0, DRAIN_SECONDS]
     monkeypatch.setattr(crowd, "REMEMBERED_SECONDS", 0)
     assert asked() == 0
+
+
+def test_one_long_wait_slows_trainers_briefly_and_a_lasting_queue_slows_them_most(monkeypatch):
+    def pace_after(seconds, wait=0.0):
+        clock.now += seconds
+        callers.note("one")
+        callers.note_wait(wait)
+        return round(callers.pace, 2)
+
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(crowd, "time", clock)
+    monkeypatch.setattr(crowd, "FEW_TRAINERS", 0)
+    callers = crowd.Crowd()
+    assert [pace_after(0, 0.1), pace_after(0, 0.3), pace_after(1.2)] == [0.8, 1.1, 0.8]
+    assert [pace_after(0.4, 0.4) for _ in range(50)][3:] == [2.0] * 47
+    assert [pace_after(4), pace_after(4)] == [1.8, 0.8]
 
 
 def test_requests_share_a_transaction_if_they_merely_go_on(api):
@@ -159,7 +177,7 @@ def test_a_pressed_server_lets_more_of_the_same_wait_and_no_surprise(crowded, mo
     monkeypatch.setattr(crowd, "PRESSING_SECONDS", 60)
     crowded.services.crowd.note_wait(crowd.WAITED_SECONDS)
     send_in_passing(trainer, [2], {signals.OBS_ABS_MAX: [2]})
-    assert (judged_step(), crowded.services.crowd.pace) == (1, crowd.LONGEST_PACE_SECONDS)
+    assert judged_step() == 1
     send_in_passing(trainer, [3], {signals.OBS_ABS_MAX: [100]})
     assert judged_step() == 3
 
