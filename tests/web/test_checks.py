@@ -16,6 +16,7 @@ def test_only_a_run_that_learns_is_green_and_the_reasons_are_one_click_away(serv
     expect(page.locator("table.runs tr.info")).to_contain_text("No reward to judge")
     page.visit(f"#/runs/{learns.id}")
     expect(page.locator(".diagnosis.ok h2")).to_contain_text("could not run")
+    expect(page.locator(".diagnosis.ok")).to_contain_text("figure is of the latest episodes")
     page.get_by_text("What was checked").click()
     reason = page.locator(".check-list tr", has_text="gradient_explosion")
     expect(reason).to_contain_text("It needs vitals/grad_norm", use_inner_text=True)

@@ -1,5 +1,6 @@
 // The answer, on top: what went wrong first and what to do, or the alert that the link names.
 
+import { nameFor } from "../../charts/catalogue.js";
 import { alertActions, worstSeverity } from "../../components/alert-actions.js";
 import { codeBlock } from "../../components/clipboard.js";
 import { icon } from "../../components/icon.js";
@@ -84,7 +85,7 @@ function allClear({ run, source, alerts }) {
 }
 
 function calm(view, open) {
-  const { run, diagnosis, alerts } = view;
+  const { run, source, diagnosis, alerts } = view;
   const past = alerts.filter(({ state, severity }) => state === "resolved" && severity !== "info");
   const [level, title, found] = allClear(view);
   const weights =
@@ -92,6 +93,10 @@ function calm(view, open) {
       true: past.length ? " The weights are finite now." : " The weights are finite.",
       false: " The weights hold NaN or inf.",
     }[diagnosis.weights_finite] ?? "";
+  const figures =
+    run.headline.includes("→") && source.series.has(nameFor("episode return"))
+      ? " The second figure is of the latest episodes, which the chart's mean of 100 lags behind."
+      : "";
 
   return h(
     "section.card.diagnosis.calm",
@@ -99,7 +104,7 @@ function calm(view, open) {
     icon(level),
     h(
       "div.stack",
-      h("div", h("h2", title), h("p.muted", found + weights)),
+      h("div", h("h2", title), h("p.muted", found + weights + figures)),
       checkList(view, "What was checked"),
       links("Worth knowing", open),
       links(

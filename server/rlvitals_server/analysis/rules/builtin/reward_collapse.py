@@ -43,8 +43,8 @@ class RewardCollapse(Rule):
             f"Most of that gain has been lost since step {standing.fallen_since:,}, and it is now "
             f"{recent}.",
             advice=f"Go back to a checkpoint from about step {standing.best_step:,}, and check "
-            "whether the env changed after it, as a curriculum or an opponent does. "
-            f"{advice.lower_rate(window, standing.step)}",
+            "whether the env changed after it, as a curriculum or an opponent does. If it did "
+            f"not, the updates are the likely cause. {advice.lower_rate(window, standing.step)}",
             since=standing.fallen_since,
             series=standing.series,
             details={"best": standing.best, "best_step": standing.best_step},
