@@ -37,7 +37,7 @@ def their_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.Fram
     return [frame for frame in stack if not frame.filename.startswith(_OUR_FOLDER)] or list(stack)
 
 
-def _is_library(filename: str) -> bool:
+def is_library(filename: str) -> bool:
     installed = any(folder in filename for folder in _LIBRARY_FOLDERS)
     is_cython = filename.endswith(".pyx")  # whose path is from where it was built
     return installed or is_cython or filename.startswith((sysconfig.get_path("stdlib"), "<frozen"))
@@ -45,7 +45,7 @@ def _is_library(filename: str) -> bool:
 
 def place(stack: Sequence[traceback.FrameSummary]) -> str:
     """The innermost line of the user's own code: two mistakes can end in one library function."""
-    frames = [frame for frame in stack if not _is_library(frame.filename)] or stack
+    frames = [frame for frame in stack if not is_library(frame.filename)] or stack
     if not frames:
         return ""
     return f"{Path(frames[-1].filename).name}:{frames[-1].lineno} in {frames[-1].name}"

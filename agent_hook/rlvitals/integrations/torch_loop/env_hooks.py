@@ -59,9 +59,17 @@ def listen(listener: Listener | None) -> None:
     for module, name in BASES.items():
         base = getattr(sys.modules.get(module), name, None)
         if base and base not in _hooked:
-            _hooked.add(base)
-            _hook(base)
+            add_base(base)
             _hook_new_subclasses(base)
+
+
+def add_base(base: type) -> None:
+    _hooked.add(base)
+    _hook(base)
+
+
+def is_env(kind: type) -> bool:
+    return issubclass(kind, tuple(_hooked))
 
 
 def rest_within(env: Any, layers: list[Any]) -> None:
@@ -81,10 +89,15 @@ def _hook_method(kind: type, name: str) -> None:
     """Where it is defined. A copy in a subclass would hide the classes that come between."""
     owner = next((base for base in kind.__mro__ if name in vars(base)), None)
     if owner and type(method := vars(owner)[name]) is FunctionType:
-        hook = _Hooked(_watching(method, is_step=name == "step"))
-        functools.update_wrapper(hook, method)
-        hook.is_mixin = not issubclass(owner, tuple(_hooked))
-        setattr(owner, name, hook)
+        set_hook(owner, name, watching(method, is_step=name == "step"), not is_env(owner))
+
+
+def set_hook(owner: type, name: str, ours: Method, is_mixin: bool = False) -> object:
+    hook = _Hooked(ours)
+    functools.update_wrapper(hook, vars(owner)[name])
+    hook.is_mixin = is_mixin
+    setattr(owner, name, hook)
+    return hook
 
 
 def _hook(kind: type) -> None:
@@ -133,7 +146,7 @@ class _Hooked(functools.partial[Any]):
         return operator.getitem, ([self.__wrapped__], 0)
 
 
-def _watching(method: Method, is_step: bool) -> Method:
+def watching(method: Method, is_step: bool) -> Method:
     def watched(env: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_traced() or (listener := _listener) is None or this_thread.is_in_env:
             return method(env, *args, **kwargs)

@@ -24,6 +24,7 @@ class EnvTaps:
         self.description = description.of_env(env)
         # How many actions there are, if it takes one of several.
         self.choices = int(getattr(self.action_space, "n", 0)) if self._is("Discrete") else 0
+        self._seen_choices = 0
         self._first_shapes: list[tuple[str, list[int]]] = []
         self.bounds = bounds_of(self.action_space)
         self.mapping = self.bounds and ActionMapping(self.bounds)
@@ -41,6 +42,12 @@ class EnvTaps:
 
     def _is(self, space: str) -> bool:
         return type(self.action_space).__name__ == space
+
+    def choices_after(self, action: Any) -> int:
+        """Where no space says how many actions there are, as many as have been seen."""
+        if self.action_space is None and isinstance(action, int | np.integer):
+            self._seen_choices = max(self._seen_choices, int(action) + 1)
+        return self.choices or self._seen_choices
 
     def describe(self, facts: Facts) -> None:
         facts.episodes_name_their_env = True

@@ -16,6 +16,7 @@ from rlvitals.integrations import patching
 from rlvitals.integrations.torch_loop import endings, env_hooks
 from rlvitals.integrations.torch_loop.agents import MIXED, Agents, Paused
 from rlvitals.integrations.torch_loop.env_hooks import Call
+from rlvitals.integrations.torch_loop.own_envs import OwnEnvs
 from rlvitals.integrations.torch_loop.places import EVALUATION, Place, place_of
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.integrations.torch_loop.training import Training
@@ -40,6 +41,7 @@ class Loop:
         self._training: Training | None = None
         self._candidates: list[Training] = []  # the one that was last active is last
         self._scalars, self._agents = Scalars(), Agents()
+        self._own_envs = OwnEnvs(self, self._needs_an_env)
         self.draws: deque[Draw] = deque(maxlen=MOST_DRAWS)
         self._optimizers: list[weakref.ref[Optimizer]] = []
         # Those with weights of their own that were made since the training began.
@@ -147,6 +149,10 @@ class Loop:
             self._was_reset = True
             self._training.reset(call, result)
 
+    def _needs_an_env(self) -> bool:
+        current = [*self._candidates, None if self._newcomers else self._training]
+        return not (self._is_silent or any(each and each.places for each in current))
+
     @property
     def is_training(self) -> bool:
         return bool(self._training or self._paused)
@@ -184,6 +190,7 @@ class Loop:
                 self._training.optimizers.append(optimizer)
         if not self._training:
             self._set_up_at = place_of(sys._getframe())
+        self._own_envs.search()
 
     @staticmethod
     def _live(references: "list[weakref.ref[Optimizer]]") -> "list[Optimizer]":

@@ -84,8 +84,9 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
 
 
 def read_step(call: Call, result: Any, is_batch: bool) -> Step:
-    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
-        raise Unreadable("its step returns neither 4 values nor 5")
+    if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
+        raise Unreadable("its step does not return 3 to 5 values")
+    result = (*result, {}) if len(result) == 3 else result
     rewards = _array(result[1])
     if rewards.dtype.kind not in NUMERIC or (rewards.size != 1 and not is_batch):
         raise Unreadable("its reward is not one number")

@@ -38,9 +38,10 @@ SOURCE = "loop"
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
 NO_ENV = (
-    "No env of Gymnasium, Gym, Tianshou or SB3 was stepped before the first update, other than "
-    "under a name such as `evaluate` or `test_env`. Until one is, steps are the optimisers' steps, "
-    "and observations, rewards and episodes are not measured."
+    "No env of Gymnasium, Gym, Tianshou or SB3, nor a class of the script's with their `step`, was "
+    "stepped before the first update, other than under a name such as `evaluate` or `test_env`. "
+    "Until one is, steps are the optimisers' steps, and observations, rewards and episodes are not "
+    "measured."
 )
 NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
@@ -149,7 +150,8 @@ class Training:
                 drawn = networks.acted(at, width, action, taps)
             if networks.layers.is_due:
                 replays = self._method.replays
-                q_values = taps.choices if replays and not self._method.has_drawn else 0
+                is_greedy = replays and not self._method.has_drawn
+                q_values = taps.choices_after(action) if is_greedy else 0
                 # Envs in a list are stepped in turn, and may be acted for all at once.
                 networks.layers.after_step(at, (width, taps.count), q_values, replays)
         if usual:

@@ -1,0 +1,87 @@
+"""Envs whose classes derive from no library's."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from rlvitals.integrations.torch_loop import own_envs
+from rlvitals.protocol import signals
+from support.scripts import call
+
+SCRIPT = """
+import gymnasium as gym, numpy as np, rlvitals, torch
+rlvitals.attach("job", resume=False)
+class Walk:
+    def reset(self):
+        self.at = 0
+        return [0.0]
+    def step(self, action):
+        self.at += 1
+        return [float(self.at)], 2.0, self.at == 4
+class Doubled(Walk):
+    def step(self, action):
+        seen, reward, done = super().step(action)
+        return seen, 2 * reward, done, False, {}
+class Base:
+    reset, step = Walk.reset, Walk.step
+class Derived(Base):
+    def step(self, action): return super().step(action)[0], 3.0, self.at == 4
+class Wrapper:
+    def __init__(self, inner): self.inner = inner
+    def reset(self): return self.inner.reset()
+    def step(self, action): return [0.0], 7.0, bool(any(self.inner.step(action)[2:4]))
+class Meter:
+    def reset(self): pass
+    def step(self, value): return value
+def train(env, keeps_the_method=False):
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.1)
+    kept = env.step
+    for _ in range(5):
+        env.reset()
+        for _ in range(4):
+            (kept if keeps_the_method else env.step)(0), Meter().step(1)
+        weight.sum().backward(), optimizer.step()
+train(Walk(), keeps_the_method=True)
+train(Doubled())
+train(Derived())
+train(Wrapper(Walk()))
+train(Wrapper(gym.make("MountainCar-v0", max_episode_steps=4)))
+print(type(vars(Meter)["step"]).__name__, type(vars(Wrapper)["step"]).__name__)
+"""
+
+
+def test_the_innermost_env_is_measured_and_other_classes_are_left_as_they_were(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", SCRIPT)
+
+    runs = sorted(server.get("runs")["items"], key=lambda run: run["id"])
+    returns = [server.points(run["name"], signals.EPISODE_RETURN)[1] for run in runs]
+    assert [run["step"] for run in runs] == [20] * 5
+    assert returns == [[8] * 5, [16] * 5, [12] * 5, [8] * 5, [-4] * 5]
+    assert done.stdout.split() == ["function", "function"]
+
+
+@pytest.mark.parametrize(
+    ("result", "is_a_step"),
+    [
+        (([0.5], 1, False), True),
+        ((np.zeros(2), np.float32(1), np.True_, None), True),
+        (({"x": 1}, 1.0, False, False, {}), True),
+        ((1, 3, False), False),  # a state's number and a reward, in either order
+        ((1.0, [0.5], False), False),
+        (([0.5], False, 1.0), False),
+        (([0.5], 1.0, 0.0), False),
+        (([0.5], 1.0, False, 3, {}), False),
+        (({"a": [0.5]}, {"a": 1.0}, {"a": False}, {}), False),
+        (None, False),
+    ],
+)
+def test_only_what_can_be_read_in_one_way_is_a_step(result, is_a_step):
+    assert own_envs._is_a_step(result, 1) is is_a_step
+
+
+def test_several_rewards_need_as_many_envs():
+    result = torch.zeros(3, 2), torch.zeros(3), torch.zeros(3, dtype=torch.bool), {}
+    assert [own_envs._is_a_step(result, envs) for envs in (1, 3)] == [False, True]
