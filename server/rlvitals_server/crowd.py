@@ -30,8 +30,10 @@ class Crowd:
 
     def note_wait(self, seconds: float) -> None:
         if seconds >= WAITED_SECONDS:
-            self._added = min(self._still_added + seconds, LONGEST_PACE_SECONDS)
-            self._pressed_at = time.monotonic()
+            now, most = time.monotonic(), LONGEST_PACE_SECONDS - SHORTEST_PACE_SECONDS
+            # All that were held up together have waited the same seconds.
+            self._added = min(self._still_added + min(seconds, now - self._pressed_at), most)
+            self._pressed_at = now
 
     @property
     def _still_added(self) -> float:

@@ -66,9 +66,10 @@ def test_one_long_wait_slows_trainers_briefly_and_a_lasting_queue_slows_them_mos
     monkeypatch.setattr(crowd, "time", clock)
     monkeypatch.setattr(crowd, "FEW_TRAINERS", 0)
     callers = crowd.Crowd()
-    assert [pace_after(0, 0.1), pace_after(0, 0.3), pace_after(1.2)] == [0.8, 1.1, 0.8]
+    assert [pace_after(0, wait) for wait in (0.1, 0.3, 0.3, 0.3)] == [0.8, 1.1, 1.1, 1.1]
+    assert pace_after(1.2) == 0.8
     assert [pace_after(0.4, 0.4) for _ in range(50)][3:] == [2.0] * 47
-    assert [pace_after(4), pace_after(4)] == [1.8, 0.8]
+    assert [pace_after(4), pace_after(1)] == [1.0, 0.8]
 
 
 def test_requests_share_a_transaction_if_they_merely_go_on(api):
