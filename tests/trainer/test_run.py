@@ -144,6 +144,15 @@ def test_probes_keep_their_place_when_the_counter_goes_back(server, probe, logs_
     assert server.run("again")["restarts"] == 1
 
 
+def test_what_is_logged_does_not_overtake_the_probes_of_earlier_steps(server):
+    with Run("ordered", server.url) as run:
+        run.logits(np.zeros(2), step=1)
+        run.log({"x": 1}, step=2)
+        assert run._attempt.flush(30)  # as the writing thread's turn does
+        names = {each["name"] for each in server.items("ordered", "series-names")}
+        assert ("x" in names) == ("vitals/logit_max" in names)
+
+
 def test_another_frameworks_tags_reach_the_rules_unless_ours_are_logged(server):
     with Run("tags", server.url) as run:
         for step in range(1, 9):

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from rlvitals.probes.gradients import GradientProbe
-from rlvitals.probes.hub import Hub
+from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.outputs import LogitProbe
 from rlvitals.recording.attempt import Attempt
+from rlvitals.recording.buffer import Buffer
 
 
 class LoopProbes:
@@ -19,7 +20,9 @@ class LoopProbes:
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
         self._gradients = GradientProbe(self.hub)
         self._optimizers = 0
-        self.hub.probes += [self._inputs, self._logits, self._gradients]
+        # What the script logs waits here, or it would reach the rules before earlier steps' probes.
+        self.logged = Buffer()
+        self.hub.probes += [self, self._inputs, self._logits, self._gradients]
         attempt.on_tick.append(self.hub.drain_if_overdue)
         attempt.on_end.append(self._end)
 
@@ -46,6 +49,9 @@ class LoopProbes:
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
         self._inputs.add(self.hub.counter(), arrays, rewards.astype(float))
         self.hub.drain_if_due()
+
+    def drain(self, out: Buffer) -> None:
+        out.items.extend(take_all(self.logged.items))
 
     def _end(self, *_: object) -> None:
         self._gradients.remove()
