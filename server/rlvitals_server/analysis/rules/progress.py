@@ -11,7 +11,7 @@ from rlvitals.protocol import signals
 from rlvitals.protocol.events import BY_CALLBACK, End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import falls, stretches
-from rlvitals_server.analysis.rules.curve import RECENT, Curve, Level, extend
+from rlvitals_server.analysis.rules.curve import NOISE_GROUPS, RECENT, Curve, Level, extend
 from rlvitals_server.analysis.rules.learning import Measure, Standing
 from rlvitals_server.analysis.rules.window import Window, finite
 
@@ -183,7 +183,12 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return replace(now, learning="improving")
-    return replace(now, learning="flat") if _has_had_time(state, step, curve, window) else now
+    # A short curve's noise is hardly known, and its very climb passes for noise.
+    early, late = curve.means[: curve.size // 2], curve.means[-RECENT:]
+    is_rising = now.seems_higher and min(late) > max(early)
+    if (is_rising and curve.size < NOISE_GROUPS) or not _has_had_time(state, step, curve, window):
+        return now
+    return replace(now, learning="flat")
 
 
 def _fall(

@@ -24,6 +24,8 @@ POINTS_PER_WIDENING, MOST_WIDENING = 2000, 32
 # has a few hundred groups however long it is, and "for some groups" means a part of the run.
 GROUP_STRETCHES, GROUPS_PER_RUN = 4, 50
 EVEN_FROM_POINTS = 256
+# The last points are kept as they are: as many as so many of the smallest groups have.
+KEPT_GROUPS = 4
 
 
 def _span(window: Window) -> int:
@@ -134,6 +136,8 @@ def groups(
     start = state.setdefault("start", points.steps.item(0))
     least = GROUP_STRETCHES * _span(window) if window.attempt.facts.counts_env_steps else 1
     state.setdefault("due", [0, start + least - 1, fewest])
+    kept = KEPT_GROUPS * fewest
+    state["last"] = [*state.get("last", ()), *points.values[-kept:].tolist()][-kept:]
     ends = _ends(state, points, lambda step: max(least, (step - start) // GROUPS_PER_RUN), fewest)
     return _means(state, points, ends)
 
@@ -163,6 +167,16 @@ def _mean_and_error(
 
 
 def unfinished(state: dict[str, Any], fewest: int) -> tuple[float, float] | None:
-    """The mean and its standard error of what has come since the last group, if that is enough."""
-    totals = state.get("totals")
-    return _mean_and_error(state["origin"], *totals) if totals and totals[0] >= fewest else None
+    """The mean and its standard error of what has come since the last group.
+
+    Too few points are made up with the last of that group.
+    """
+    totals, last = state.get("totals"), np.array(state.get("last", ()))
+    if not totals or len(last) < KEPT_GROUPS * fewest:
+        return None
+    if totals[0] < fewest:
+        offsets = last[-fewest:] - state["origin"]
+        totals = fewest, float(offsets.sum()), float(offsets @ offsets)
+    mean, error = _mean_and_error(state["origin"], *totals)
+    # A few failures in a row have no spread of their own, though they may be mere luck.
+    return mean, max(error, float(last[: len(last) // 2].std()) / totals[0] ** 0.5)

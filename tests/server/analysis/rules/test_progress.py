@@ -259,6 +259,31 @@ def test_a_training_that_finishes_in_ruins_has_fallen_to_its_last_rewards(ruined
     assert alert.since > 94_000
 
 
+@pytest.mark.parametrize("episodes", range(400, 408))
+def test_a_few_ruined_episodes_count_wherever_the_last_group_ended(episodes):
+    steps = 100 * np.arange(1, episodes + 1)
+    returns = np.where(steps > steps[-7], 0, steps.clip(max=15_000) / 75)
+    ending = [("end", int(steps[-1]), {"status": "finished"})]
+    assert outcome({s.EPISODE_RETURN: Points(steps, returns)}, events=ending)[0].fallen
+
+
+def test_a_few_failures_in_a_row_at_the_end_are_luck_where_half_always_fail():
+    for episodes in range(4000, 4080, 8):
+        steps = 10 * np.arange(1, episodes + 1)
+        won = np.random.default_rng(episodes).random(episodes) < steps.clip(max=15_000) / 30_000
+        won[-6:] = False
+        ending = [("end", int(steps[-1]), {"status": "finished"})]
+        assert not outcome({s.EPISODE_RETURN: Points(steps, won * 1.0)}, events=ending)[1]
+
+
+def test_a_short_curve_that_rises_is_not_yet_flat():
+    steps = np.arange(1, 4097, 32)
+    levels = np.array([20, 40, 22, 90, 45, 110, 60, 100.0])[steps // 512]
+    for returns, expected in ((levels, "too_early"), (levels[::-1], "flat")):
+        series = {s.EPISODE_RETURN: Points(steps, returns)}
+        assert outcome(series, {"total_steps": 4096})[0].learning == expected
+
+
 def test_a_logs_last_row_alone_can_show_its_ruin():
     means = through(*RISE, (98, 120), (100, 20), spread=1, every=2000)
     assert outcome({s.REWARD_MEAN: means}, events=FINISHED)[0].fallen

@@ -174,6 +174,14 @@ TABLE = {
         {},
         [("update_size", W), ("reward_collapse", W)],
     ),
+    "the first update does harm before there is a level of reward": (
+        {
+            s.APPROX_KL: curve(lambda t: np.where(t == 256, 30, 0.02), every=256),
+            s.EPISODE_RETURN: episodes(lambda t: np.where(t < 600, 20, 9)),
+        },
+        {},
+        [("update_size", W)],
+    ),
     "one large update does no harm": ({s.APPROX_KL: ONE_LEAP, s.EPISODE_RETURN: LEARNS}, {}, []),
     "the reward falls": ({s.EPISODE_RETURN: FALLS}, {}, [("reward_collapse", W)]),
     "evaluation stays where training began": (

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ LARGE_UPDATES, AMONG, QUIET_UPDATES = 3, 5, 20
 ALONE = {signals.APPROX_KL: 1e4, signals.LOG_RATIO_MAX: 2.0}
 # So is any large one after which the reward loses this share of its gain, within so many groups.
 HARM, HARM_GROUPS = 0.25, 6
+_BEFORE_EPISODES = (None, "reward per step")
 
 
 class UpdateSettings(RuleSettings):
@@ -81,13 +83,16 @@ class UpdateSize(Rule):
         large = [update for update in state["recent"] if update[1] >= bound]
         if size >= bound:
             _note_leap(state, at, size, window.standing(step))
+        is_quiet = state["quiet"] >= state["wait"]
+        if is_quiet and "leap" in state and state["leap"]["measure"] is None:
+            del state["leap"]  # no reward has come to show any harm
         if series in self.open:
             # The harm outlasts the updates that did it.
-            if state["quiet"] >= state["wait"] and "leap" not in state:
+            if is_quiet and "leap" not in state:
                 state["wait"] *= 4  # so that it cannot flap
                 self.resolve(step, series)
         elif len(large) >= LARGE_UPDATES:
-            self._report(series, step, large, window)
+            self._report(series, step, large, len(state["recent"]), window)
         elif size >= ALONE[series] * bound:
             self._report_one(series, step, at, size, "", window)
 
@@ -97,6 +102,9 @@ class UpdateSize(Rule):
         if (leap := state.get("leap")) is None:
             return
         leap["groups"] += 1
+        if standing.measure != leap["measure"] and leap["measure"] in _BEFORE_EPISODES:
+            # The first episodes stand for how it did before.
+            leap |= _stake(replace(standing, recent=standing.first, noise=0.0))
         if standing.measure != leap["measure"]:
             del state["leap"]
         elif (recent := standing.recent or 0) < leap["reward"] - leap["harm"]:
@@ -135,9 +143,11 @@ class UpdateSize(Rule):
             limit=limit,
         )
 
-    def _report(self, series: str, step: int, large: list[list[Any]], window: Window) -> None:
+    def _report(
+        self, series: str, step: int, large: list[list[Any]], among: int, window: Window
+    ) -> None:
         largest = number(max(size for _, size in large))
-        how_often = f"in {len(large)} of the last {AMONG} updates"
+        how_often = f"in {len(large)} of the last {among} updates"
         if series == signals.APPROX_KL:
             title, limit = "Updates are far too large", self.settings.kl
             clipped = window.before(signals.CLIP_FRACTION, step)
@@ -171,16 +181,15 @@ def _note_leap(state: dict[str, Any], step: int, size: float, before: Standing) 
     """Keep the reward from before the first of some large updates."""
     if "leap" in state:
         state["leap"]["groups"] = 0
-    elif before.recent is not None and before.measure != "episode length" and not before.fallen:
-        at_stake = before.recent - (before.first or 0) if before.improving else abs(before.recent)
-        state["leap"] = {
-            "step": step,
-            "size": size,
-            "groups": 0,
-            "measure": before.measure,
-            "reward": before.recent,
-            "harm": max(HARM * at_stake, 3 * before.noise),
-        }
+    elif before.measure != "episode length" and not before.fallen:
+        state["leap"] = {"step": step, "size": size, "groups": 0, **_stake(before)}
+
+
+def _stake(before: Standing) -> dict[str, Any]:
+    reward = before.recent or 0
+    at_stake = reward - (before.first or 0) if before.improving else abs(reward)
+    harm = max(HARM * at_stake, 3 * before.noise)
+    return {"measure": before.measure, "reward": reward, "harm": harm}
 
 
 def _advice(window: Window, step: int) -> str:
