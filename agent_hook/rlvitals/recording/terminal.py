@@ -120,7 +120,7 @@ class Terminal:
             say(" ".join(filter(None, (f"{run['name']} is at {run_url}", way_to(run_url)))))
         if certainty := receipt.get("new_training"):
             say_once(f"new-training-{run['id']}", _reuse_hint(run["name"], certainty == "certain"))
-        for alert in news:
+        for alert in sorted(news, key=_is_brief):
             escalated = (alert["id"], "warning") in self._told
             checkpoint = alert.get("checkpoint")
             if _is_brief(alert) and checkpoint == self._way_back:  # one fault has many symptoms

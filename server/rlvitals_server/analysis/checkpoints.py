@@ -136,8 +136,13 @@ def last_good(checkpoints: Sequence[Checkpoint], bad: Sequence[Span]) -> Checkpo
     return max(reversed(_outside(checkpoints, bad)), key=lambda each: each.step, default=None)
 
 
-def best(checkpoints: Sequence[Checkpoint], bad: Sequence[Span]) -> Checkpoint | None:
-    """Weights that were going wrong must be better than the sound ones by more than luck."""
+def best(
+    checkpoints: Sequence[Checkpoint], bad: Sequence[Span], first_reward: float | None = None
+) -> Checkpoint | None:
+    """Weights that were going wrong must be better than the sound ones by more than luck.
+
+    With no sound ones, they must be better than the run was at first.
+    """
 
     def highest(rivals: Sequence[Checkpoint]) -> Checkpoint | None:
         scored = [each for each in rivals if each.reward is not None]
@@ -145,7 +150,9 @@ def best(checkpoints: Sequence[Checkpoint], bad: Sequence[Span]) -> Checkpoint |
 
     top = highest([each for each in checkpoints if each.is_best])
     sound = _outside(checkpoints, [span for span in bad if span.drifts])
-    if top is None or top in sound or (safe := highest(sound)) is None:
+    if top is None or top in sound:
         return top
+    if (safe := highest(sound)) is None:
+        return top if first_reward is None or (top.reward or 0) > first_reward else None
     lead = (top.reward or 0) - (safe.reward or 0)
     return top if lead > events.CLEAR_ERRORS * max(top.error, safe.error) else safe

@@ -87,7 +87,8 @@ class NewWebhook(WebhookOut):
 def _delivery_out(session: Session, delivery: Delivery) -> DeliveryOut:
     copied = ("id", "message_id", "type", "run_id", "state", "attempts", "status", "error")
     alerts = stored.carried(session, delivery)
-    leading = min(alerts, key=lambda alert: alert.symptom_of is not None, default=None)
+    own = (alert for alert in alerts if alert.run_id == delivery.run_id)  # it may tell of several
+    leading = min(own, key=lambda alert: alert.symptom_of is not None, default=None)
     run = runs.get_run(session, delivery.run_id) if delivery.run_id else None
     return DeliveryOut(
         **{name: getattr(delivery, name) for name in copied},

@@ -55,7 +55,8 @@ def runs(
             "learning",
             "verdict",
         )
-        rows = ([str(run["id"]), *(run.get(column, "") for column in columns[1:])] for run in items)
+        shown = (run | {"learning": "in a dip"} if run.get("dipping") else run for run in items)
+        rows = ([str(run["id"]), *(run.get(column, "") for column in columns[1:])] for run in shown)
         print_table([column.capitalize() for column in columns], rows)
 
 
@@ -109,4 +110,5 @@ def status(
     if details["health"] == "critical" or details["status"] in ("crashed", "lost"):
         raise typer.Exit(EXIT_CRITICAL)
     is_unwell = details["health"] == "warning" or details.get("learning") == "fallen"
-    raise typer.Exit(EXIT_WARNING if is_unwell else 0)
+    has_ended_low = details.get("dipping") and details["status"] != "running"
+    raise typer.Exit(EXIT_WARNING if is_unwell or has_ended_low else 0)

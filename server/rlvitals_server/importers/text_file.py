@@ -273,6 +273,8 @@ class TextFile:
         for number, text in lines[:_LINES_TRIED]:
             names = [name.strip() for name in re.split(r'[,;\t|":]', text[:10_000])]
             step = guesses.step_column(names)
+            if {"name", "step", "value"} <= {*names}:
+                return LogError(self.path, _EXPORTED, number)
             if columns := writer_of(names).step_columns:
                 problem = f"{columns[0]} is missing, so the steps are unknown"
             elif guesses.is_of_training(names) and len(names) > 1:
@@ -281,8 +283,6 @@ class TextFile:
                 )
             elif step and len(names) > 1:
                 advice = "no column is known as a reward. `--map COLUMN=reward` names one"
-                if {"name", "value"} <= {*names}:  # where that advice would mix all series
-                    advice = _EXPORTED
                 return LogError(self.path, advice, number)
             else:
                 continue

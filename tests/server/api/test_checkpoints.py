@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rlvitals_server.analysis
+from rlvitals.protocol import signals
 from rlvitals.protocol.aliases.idioms import DIALECTS
 from rlvitals_server.analysis.checkpoints import SAYS_GO_BACK
 from support.alarms import Alarms, add_webhook, dispatch
@@ -72,6 +73,16 @@ def test_luck_does_not_make_weights_that_were_going_wrong_the_best(api, error, b
     assert listed(api)["best"] == 400
     fire_at(run, 300, "std_explosion")
     assert listed(api)["best"] == best
+
+
+@pytest.mark.parametrize(("first", "best"), [(5, 100), (20, None)])
+def test_weights_that_were_all_going_wrong_must_be_better_than_the_start(api, first, best):
+    run = Alarms(api, start_counter=0)
+    run.trainer.send(range(5), {signals.EPISODE_RETURN: [first] * 5})
+    run.trainer.send([6], {"x": [0]})
+    fire_at(run, 50, "std_explosion")
+    tell(run.trainer, [100, 200], best=100)
+    assert listed(api).get("best") == best
 
 
 def test_a_fault_from_the_start_leaves_the_first_weights_and_nothing_later(api):

@@ -1,3 +1,6 @@
+import numpy as np
+
+from rlvitals.protocol import signals
 from support.trainers import FakeTrainer
 
 
@@ -16,3 +19,13 @@ def test_status_shows_a_real_restart_among_continuous_ones(server, rlvitals):
     printed = rlvitals("status", "run").out
     assert "1 restart" in printed and "after step 230: inconclusive" in printed
     assert "continuous" not in printed
+
+
+def test_a_run_that_ended_in_a_dip_is_listed_so_and_does_not_pass(server, rlvitals):
+    steps, trainer = np.arange(100, 100_000, 100), FakeTrainer(server)
+    returns = np.where(steps < 92_000, steps.clip(max=20_000) / 100, 9)
+    trainer.send(steps, {signals.EPISODE_RETURN: returns})
+    assert "in a dip" in rlvitals("runs").out
+    assert rlvitals("status", "run").code == 0
+    trainer.send(events=[("end", None, {"status": "stopped", "reason": "SIGTERM"})])
+    assert rlvitals("status", "run").code == 3

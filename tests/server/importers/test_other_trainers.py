@@ -181,7 +181,10 @@ def test_text_logs_are_found_and_read_on_their_env_steps(tmp_path, name):
         ("total_timesteps,mean_reward\n500,1\n500,2\n500,3\n", "total_timesteps does not count up"),
         ("step,loss\n1,2\n2,3\n", "line 1: no column is known as a reward"),
         ('name,step,value\n"loss",1,2\n"reward",1,3\n', "line 1: this has a row for each point"),
-        ('{"name":"loss","step":1,"value":2}\n', "line 1: this has a row for each point"),
+        (
+            '{"name":"rollout/ep_rew_mean","step":1,"value":2}\n',
+            "line 1: this has a row for each point",
+        ),
         ("t,reward\n1,2\n2,3\n", "line 1: no column is known as the step"),
         ("step,reward\n1,2-\n2,3-\n", "line 2: '2-' under reward is not a number"),
         ('step,reward\n1,2\n2,3\n3,"4\n4,5\n5,6\n', "line 4: a quotation mark is not closed"),

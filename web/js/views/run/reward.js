@@ -67,7 +67,7 @@ export function rewardChart(view) {
     hint:
       restarts.length > 0 &&
       !standIn &&
-      "A restart empties the window behind the reported mean, so its next points rest on few episodes. " +
+      "Where a restart empties the window behind the reported mean, its next points rest on few episodes. " +
         (continuous
           ? "The curve from episodes runs across restarts, but for those on fresh weights. "
           : "Episode counts are estimates. ") +
