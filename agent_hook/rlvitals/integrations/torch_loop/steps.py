@@ -1,5 +1,7 @@
 """What an env returned, in one form for every API: single or vectorised, old or new."""
 
+import contextlib
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,11 +39,15 @@ class Step:
 
 def width(env: Any) -> int | None:
     """The number of its envs, if it is vectorised."""
-    for layer in layers(env):
+    for layer in (found := layers(env)):
         for name in ("num_envs", "env_num"):
             # Not `getattr`, at which a wrapper may warn, or ask a worker.
             if isinstance(count := vars(layer).get(name), int):
                 return count
+    # A simulator that is batched within one env may have it in its class, or as a property.
+    if inspect.getattr_static(found[-1], "num_envs", None) is not None:
+        with contextlib.suppress(Exception):
+            return count if (count := int(found[-1].num_envs)) > 1 else None
     return None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from rlvitals.guest import harmless, say_once
+from rlvitals.guest import harmless, report_fault, say_once
 from rlvitals.integrations import attaching
 from rlvitals.integrations.torch_loop import description, env_hooks, script, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call
@@ -147,7 +147,10 @@ class Training:
         if networks := self.networks or self._networks():
             if self._draws:
                 self._method.has_drawn = True
-                drawn = networks.acted(at, width, action, taps)
+                try:
+                    drawn = networks.acted(at, width, action, taps)
+                except Exception as error:  # which must not cost the env its probes too
+                    report_fault("the policy's tap", error)
             if networks.layers.is_due:
                 replays = self._method.replays
                 is_greedy = replays and not self._method.has_drawn

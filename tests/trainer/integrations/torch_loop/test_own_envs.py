@@ -85,3 +85,30 @@ def test_only_what_can_be_read_in_one_way_is_a_step(result, is_a_step):
 def test_several_rewards_need_as_many_envs():
     result = torch.zeros(3, 2), torch.zeros(3), torch.zeros(3, dtype=torch.bool), {}
     assert [own_envs._is_a_step(result, envs) for envs in (1, 3)] == [False, True]
+
+
+SIMULATOR = """
+import gymnasium as gym, rlvitals, torch
+rlvitals.attach("job")
+class Simulator(gym.Env):
+    num_envs = property(lambda self: 4)
+    def reset(self): return torch.zeros(4, 3), {}
+    def step(self, actions):
+        ends = torch.zeros(4, dtype=torch.bool)
+        return actions.expand(4, 3), torch.ones(4), ends, ends, {}
+env, actor = Simulator(), torch.nn.Linear(3, 1)
+optimizer, noise = torch.optim.SGD(actor.parameters(), 0.1), torch.distributions.Normal(0, 0.1)
+seen, _ = env.reset()
+for _ in range(10):
+    actions = actor(seen)
+    seen, *_ = env.step(actions.detach() + noise.sample(actions.shape))
+    actions.sum().backward(), optimizer.step()
+"""
+
+
+def test_a_simulator_counts_all_its_envs_and_added_noise_is_no_policy(server, tmp_path):
+    call(server, tmp_path, sys.executable, "-c", SIMULATOR)
+
+    names = {each["name"] for each in server.items("job", "series-names")}
+    assert server.points("job", signals.REWARD_MAX) == ([*range(4, 44, 4)], [1] * 10)
+    assert signals.STD_MAX not in names
