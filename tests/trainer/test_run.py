@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlvitals import Run
+from rlvitals import Run, guest
 from rlvitals.transport.client import Client
 from support.spooled import NO_SERVER, Spooled
 
@@ -151,6 +151,15 @@ def test_what_is_logged_does_not_overtake_the_probes_of_earlier_steps(server):
         assert run._attempt.flush(30)  # as the writing thread's turn does
         names = {each["name"] for each in server.items("ordered", "series-names")}
         assert ("x" in names) == ("vitals/logit_max" in names)
+
+
+def test_a_fault_of_our_own_is_among_the_runs_notes(server):
+    with Run("blind", server.url) as run:
+        guest.report_fault("a probe", ValueError())
+    guest.faults.clear()
+    assert run.flush()
+    (note,) = server.of("blind", "checks")["notes"]
+    assert "in a probe, so data may be missing" in note
 
 
 def test_another_frameworks_tags_reach_the_rules_unless_ours_are_logged(server):

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlvitals import guest
 from rlvitals.guest import harmless
 from rlvitals.protocol import counter, events
 from rlvitals.protocol.aliases.tuners import trial_number
@@ -56,7 +57,7 @@ class Attempt(Writer):
         self.watchdog = Watchdog(run.run_key, limits.stall_seconds(), self._report_pause)
         self._inline = notebook.show(run, start_counter) if verbose else None
         self._series: set[str] = set()
-        self._ends_with_process = False
+        self._ends_with_process = self._has_noted_a_fault = False
         # An exception that the script has caught, if the training has not gone on since.
         self.caught: Callable[[], events.Crash | None] = lambda: None
         self._told: events.Crash | None = None
@@ -126,6 +127,7 @@ class Attempt(Writer):
         try:
             for hook in self.on_end:
                 hook(status, error)
+            self._note_faults()
             if status == "crashed" and error is not None:
                 crash = crash or crashes.describe(error)
             if status == "crashed" and crash:
@@ -139,6 +141,12 @@ class Attempt(Writer):
             self._close(status, reason)
             if self._inline:
                 self._inline.set_status(status)
+
+    def _note_faults(self) -> None:
+        """A check that has passed may rest on a probe that stopped."""
+        if guest.faults and not self._has_noted_a_fault:
+            self._has_noted_a_fault, place = True, next(iter(guest.faults))
+            self.note(f"rlvitals had a fault of its own in {place}, so data may be missing.")
 
     def _tell(self, crash: events.Crash) -> None:
         if crash is not self._told:
@@ -169,6 +177,7 @@ class Attempt(Writer):
 
     def _took(self, points: int) -> None:
         self.watchdog.observe(self.buffer.counter, points)
+        self._note_faults()
         if (
             (crash := self.caught())
             and crash is not self._told

@@ -37,6 +37,7 @@ class _Training:
 
     current: "Terminal | None" = None
     run_id: int | None = None  # whose address has been printed
+    printed: set[tuple[int, str]] = field(default_factory=set)  # alerts, and their severities
     began: float = field(default_factory=time.monotonic)
     ended: float | None = None
     longest_gap: float | None = None
@@ -121,6 +122,10 @@ class Terminal:
         if certainty := receipt.get("new_training"):
             say_once(f"new-training-{run['id']}", _reuse_hint(run["name"], certainty == "certain"))
         for alert in sorted(news, key=_is_brief):
+            if alert["rule"] != "exception":  # of which each is news
+                if (key := (alert["id"], alert["severity"])) in self._training.printed:
+                    continue
+                self._training.printed.add(key)
             escalated = (alert["id"], "warning") in self._told
             checkpoint = alert.get("checkpoint")
             if _is_brief(alert) and checkpoint == self._way_back:  # one fault has many symptoms
