@@ -53,7 +53,8 @@ class Docket:
         setup, previous, fresh = self._last_setup, None, False
         if piece.previous:
             last = piece.previous
-            previous = Predecessor(last.status, last.last_snapshot(), last.source)
+            is_same = last.process == piece.attempt.process
+            previous = Predecessor(last.status, last.last_snapshot(), last.source, is_same)
             opens = any(_opens_attempt(event.data) for event in piece.events)
             fresh = opens and weights_origin(previous.state, setup.start_state) == "fresh"
         findings = engine.judge(

@@ -148,6 +148,17 @@ def test_only_a_trainer_of_the_same_kind_had_an_optimiser_to_pass_on(api, source
     assert [alert["details"]["field"] for alert in api.items("run", "alerts")] == lost
 
 
+@pytest.mark.parametrize(("process", "severity"), [("first", "info"), ("second", "warning")])
+def test_a_loop_that_goes_on_to_a_new_optimiser_means_to(api, process, severity):
+    weights = {"digest": "cloned", "updates": 50, "fresh": False}
+    for sender, at, steps in (("first", "latest", 50), (process, "start", 0)):
+        trainer = FakeTrainer(api, source="loop", process=sender)
+        told = {"at": at, "state": {"weights": weights, "optimizer": {"steps": steps}}}
+        trainer.send([1], {"x": [1]}, [("state", 0, told)])
+        trainer.end()
+    assert [alert["severity"] for alert in api.items("run", "alerts")] == [severity]
+
+
 @pytest.mark.parametrize(("is_fresh", "end"), [(True, 800), (False, None)])
 def test_a_resumed_loop_that_hides_its_counter_has_no_known_end(api, is_fresh, end):
     config = ("config", 0, {"total_steps": 500, "facts": {"hides_its_counter": True}})

@@ -174,11 +174,13 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
 
     eased = 0.5 if before.measure == measure and (before.improving or before.fallen) else 1.0
     if (low := curve.gained_from(eased * GAIN_ERRORS, eased * GAIN_SHARE)) is not None:
-        return replace(now, learning="improving", first=first if first < recent else low)
+        return replace(
+            now, learning="improving", first=first if first < (low + recent) / 2 else low
+        )
     if earlier and curve.endings()[-1].is_above(earlier, GAIN_ERRORS / 2, GAIN_SHARE):
         return replace(now, learning="improving")
-    if measure == "reward" and (better := _by_length(state, curve, now)):
-        state["was_trained"] = True  # so its returns can fall, though they never rose
+    if measure == "reward" and (better := _by_length(state, curve, step)):
+        state["gained_in_length"] = True  # so its returns can fall, though they never rose
         return better
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
@@ -202,6 +204,8 @@ def _fall(
     planned = (window.attempt.planned_end or start) - start
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
     was_trained = began_late or state.get("was_trained", False)
+    # Returns that sink as episodes grow longer are no fall while each step pays more.
+    was_trained |= state.get("gained_in_length", False) and not _by_length(state, curve, 0)
     run = falls.Circumstances(start, planned, patience, was_trained, is_last)
     # One evaluation may be a single episode.
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
@@ -217,7 +221,7 @@ def _fall(
     return falls.find(curve, run, last=1) if was_training else None
 
 
-def _by_length(state: dict[str, Any], rewards: Curve, now: Standing) -> Standing | None:
+def _by_length(state: dict[str, Any], rewards: Curve, step: int) -> Standing | None:
     """Episodes have become clearly longer or shorter, in the way that pays more for each step."""
     lengths = Curve(state["curves"].get("episode length", []))
     if not lengths.is_long_enough or min(lengths.means) <= 0:
@@ -233,7 +237,7 @@ def _by_length(state: dict[str, Any], rewards: Curve, now: Standing) -> Standing
         pay = reward.value / first.value
         if has_changed and rewards.recent / recent - pay > 0.2 * abs(pay):
             best = (max if recent > first.value else min)(recent, *lengths.lasting.tolist())
-            return Standing(now.step, "improving", "episode length", first.value, best, recent)
+            return Standing(step, "improving", "episode length", first.value, best, recent)
     return None
 
 

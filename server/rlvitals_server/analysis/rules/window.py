@@ -26,6 +26,7 @@ class Predecessor:
     ending: str
     state: Snapshot
     source: str
+    is_same_process: bool = False
 
 
 @dataclass

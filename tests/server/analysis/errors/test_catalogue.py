@@ -48,6 +48,7 @@ def normal(parameter, values):
         ),
         ("to satisfy the constraint Simplex(), but found", "exception", "cannot be told apart"),
         (SIMPLEX.replace("3.0000e-01", "-3.0000e-01"), "exception", "negative"),
+        ("The rewards returned by the environment contain NaN", "nonfinite_reward", "environment"),
         ("found nan in observations.", "nonfinite_observation", "environment"),
         ("CUDA out of memory. Tried to allocate", "out_of_memory", "GPU"),
     ],

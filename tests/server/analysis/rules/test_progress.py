@@ -197,6 +197,14 @@ def test_a_run_that_gained_only_in_length_can_fall():
     assert outcome(series)[0].fallen
 
 
+def test_first_episodes_that_were_cut_short_make_no_fall():
+    lengths = through((0, 10), (12, 200))
+    costs = through((0, -1), (12, -0.5), (40, -0.4), (100, -0.05))
+    returns = Points(lengths.steps, lengths.values * costs.values)
+    standing, alerts = outcome({s.EPISODE_RETURN: returns, s.EPISODE_LENGTH: lengths})
+    assert (standing.learning, alerts) == ("improving", [])
+
+
 def test_a_task_with_no_end_is_judged_by_its_steps():
     rewards = through((0, -1), (30, -0.2), spread=0.3, every=4)
     standing, _ = outcome({s.REWARD_MAX: rewards, s.REWARD_MIN: rewards})

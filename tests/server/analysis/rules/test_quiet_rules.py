@@ -352,6 +352,27 @@ def test_how_the_stream_is_cut_never_changes_the_alerts(row):
     assert findings(row, [(step, random.integers(1000)) for step in steps]) == whole
 
 
+@pytest.mark.parametrize(
+    ("source", "first", "fires"), [("sb3", 0.3, 1), ("loop", 0.3, 0), ("loop", 3, 1)]
+)
+def test_a_loop_may_fit_its_scaler_in_its_first_update(source, first, fires):
+    series = ratio(lambda t: np.where(t == t[0], first, 0.005))
+    found = [each.severity for each in judge(series, PLAIN, source=source)]
+    assert found == [W, None] * fires
+
+
+@pytest.mark.parametrize(("status", "fires"), [("finished", True), ("stopped", False)])
+@pytest.mark.parametrize("is_probed", [False, True])
+def test_a_short_training_of_unknown_length_that_never_moved_is_named_at_its_end(
+    status, fires, is_probed
+):
+    series = weights(0, optimised=0) if is_probed else logged(0, 0, -0.7)
+    series = {name: points[:5] for name, points in series.items()}
+    told = config(None, measures_policy_change=is_probed)
+    found = judge(series, told, [("end", 2000, {"status": status})])
+    assert [each.rule for each in found] == ["frozen_weights"] * fires
+
+
 def test_an_overwritten_observation_is_a_mismatch():
     (alert,) = judge({}, events=[("overwritten_observation", 8, {})])
     assert (alert.cause, alert.step) == ("rollout_mismatch", 8)

@@ -38,16 +38,17 @@ class FrozenWeights(QuietRule):
     manual = Manual(
         "quiet",
         fires_when="The policy's weights have not changed for 5%, with a fifth of the training "
-        "left or a third of the run spent so. It waits for 15% if no weight takes a gradient or a "
-        "schedule starts at 0, and passes a policy that has no gradient because it is certain, is "
-        "all noise or has found no reward. Also with no gain by 45%, if the whole training would "
-        "move the weights by under 0.1%. Also at step 0, if the warm-up outlasts the training. "
-        "From logs alone: the rate is 0, or KL is 0 and the entropy constant",
+        "left or a third of the run spent so, or at all in one that has finished. It waits for 15% "
+        "if no weight takes a gradient or a schedule starts at 0, and passes a policy that has no "
+        "gradient because it is certain, is all noise or has found no reward. Also with no gain by "
+        "45%, if the whole training would move the weights by under 0.1%. Also at step 0, if the "
+        "warm-up outlasts the training. From logs alone: the rate is 0, or KL is 0 and the entropy "
+        "constant",
         remedy="Mend the rate, the optimiser or the gradient: it says which",
     )
     causes = (Cause(name, follows=(Family.SCALE, "std_explosion"), turn=1),)
     reads = (*_PROBED, signals.APPROX_KL, signals.LOGGED_LEARNING_RATE)
-    hears = (events.Config,)
+    hears = (events.Config, events.End)
     consults = (
         *_RATES,
         signals.APPROX_KL,
@@ -73,7 +74,13 @@ class FrozenWeights(QuietRule):
         if window.attempt.facts.measures_policy_change:
             for reading in self.readings(window, *_PROBED):
                 self._judge_weights(window, *reading)
-            return
+        else:
+            self._judge_logs(window)
+        has_finished = any(event.data.status == "finished" for event in window.heard(events.End))
+        if has_finished and not window.attempt.facts.trains_in_parts and "still" in self.state:
+            self._report(window, window.step, *self.state["still"])
+
+    def _judge_logs(self, window: Window) -> None:
         kls, rates = finite(window.points(signals.APPROX_KL)), window.points(_RATES[1])
         rates_matter = rates.size and window.before(signals.APPROX_KL, rates.steps.item(0)) is None
         if kls.size and abs(kls.values).min() >= NO_KL and not rates_matter:
@@ -116,6 +123,7 @@ class FrozenWeights(QuietRule):
         creeps = change * (self.budget(window) or CREEP_STEPS) < CREEP * steps
         count, since = self.streak(step, change == 0)
         slow_count, slow_since = self.streak(step, creeps, "creep")
+        self.state.pop("still", None)
         if not creeps:
             return self.resolve(step)
         rate, rate_name = _rate(window, step), window.attempt.name_of(Setting.LEARNING_RATE)
@@ -128,9 +136,9 @@ class FrozenWeights(QuietRule):
             starts_at_zero = rate == 0 and is_scheduled and since == self.start(window)
             may_thaw = not trainable or starts_at_zero
             wait = WAIT_IF_DELIBERATE if may_thaw else WAIT_OTHERWISE
-            if self._has_waited(window, step - since, wait, 0 if may_thaw else count):
-                summary = f"Its weights have not changed at all since step {since:,}. {why}"
-                self._report(window, step, since, summary, advice, signals.POLICY_CHANGE)
+            summary = f"Its weights have not changed at all since step {since:,}. {why}"
+            found = since, summary, advice, signals.POLICY_CHANGE
+            self._report_in_time(window, step, wait, 0 if may_thaw else count, *found)
         elif (
             slow_count >= FEWEST_READINGS
             and step - slow_since >= self.patience(window, WAIT_IF_CREEPING) / (2 if is_tiny else 1)
@@ -149,14 +157,20 @@ class FrozenWeights(QuietRule):
             )
         return None
 
-    def _has_waited(self, window: Window, steps: int, share: float, readings: int) -> bool:
+    def _report_in_time(
+        self, window: Window, step: int, share: float, readings: int, since: int, *said: str
+    ) -> None:
         """A training of unknown length may be short, or count iterations."""
         is_many = self.budget(window) is None and readings >= MANY_READINGS
-        return is_many or steps >= self.patience(window, share)
+        if is_many or step - since >= self.patience(window, share):
+            self._report(window, step, since, *said)
+        elif since == self.start(window):  # if it ends so, it was never trained
+            self.state["still"] = [since, *said]
 
     def _judge_kl(self, window: Window, step: int, kl: float) -> None:
         """One gradient step for each rollout gives a KL of 0 too, so a second sign is needed."""
         count, since = self.streak(step, abs(kl) < NO_KL, "kl")
+        self.state.pop("still", None)
         if not count:
             return self.resolve(step)
         rate, rate_name = _rate(window, step), window.attempt.name_of(Setting.LEARNING_RATE)
@@ -168,10 +182,8 @@ class FrozenWeights(QuietRule):
             summary += ", and its entropy has not changed."
         else:
             return None
-        if self._has_waited(window, step - since, WAIT_IF_DELIBERATE, count):
-            advice = _reason(rate, rate_name)[1]
-            self._report(window, step, since, summary, advice, signals.APPROX_KL)
-        return None
+        found = since, summary, _reason(rate, rate_name)[1], signals.APPROX_KL
+        return self._report_in_time(window, step, WAIT_IF_DELIBERATE, count, *found)
 
     def _spread_is_steady(self, window: Window, step: int) -> bool:
         """The entropy is where it was, and not at 0."""
@@ -186,14 +198,14 @@ class FrozenWeights(QuietRule):
         std, earlier = window.before(signals.LOGGED_STD, step), self.state.get("std")
         self.state["std"] = std
         count, since = self.streak(step, rate == 0 and earlier in (None, std), "rate")
+        self.state.pop("still", None)
         if rate:
             self.resolve(step)
-        elif count >= FEWEST_READINGS and self._has_waited(
-            window, step - since, WAIT_IF_DELIBERATE, count
-        ):
+        elif count >= FEWEST_READINGS:
             summary = f"The learning rate has been 0 since step {since:,}."
             advice = _reason(0, window.attempt.name_of(Setting.LEARNING_RATE))[1]
-            self._report(window, step, since, summary, advice, signals.LOGGED_LEARNING_RATE)
+            found = since, summary, advice, signals.LOGGED_LEARNING_RATE
+            self._report_in_time(window, step, WAIT_IF_DELIBERATE, count, *found)
 
     def _report(
         self, window: Window, step: int, since: int, summary: str, advice: str, series: str

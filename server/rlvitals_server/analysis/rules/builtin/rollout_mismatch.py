@@ -12,7 +12,9 @@ from rlvitals_server.text import number
 
 # Once may be a callback that loaded other weights, unless it is the first time and far too large.
 IN_A_ROW, FAR = 2, 10
-SOUND_READINGS = 10
+# A plain loop may fit a scaler of its inputs in its first update, which moves the policy once.
+FAR_IN_A_LOOP = 100
+SOUND_READINGS, SOUND_SHARE = 10, 1 / 3
 # In 16 bits, rounding reaches this many times the machine epsilon.
 EPSILONS = 16
 # Where a layer is known to differ, the difference need only be more than float32's rounding.
@@ -76,13 +78,14 @@ class RolloutMismatch(QuietRule):
                 "followed it.",
                 advice="Return a copy of the observation from the vectorised env and its wrappers.",
             )
+        far = FAR_IN_A_LOOP if window.attempt.source == "loop" else FAR
         for step, size, rounding in self.readings(window, *_READ):
             is_first = "streaks" not in self.state
             limit = self._limit(window, step, rounding)
             count, since = self.streak(step, size > limit)
-            if self.streak(step, size < limit / 10, "sound")[0] >= SOUND_READINGS:
+            if self.streak(step, size < SOUND_SHARE * limit, "sound")[0] >= SOUND_READINGS:
                 self.resolve(step)
-            elif (count >= IN_A_ROW or (is_first and size > FAR * limit)) and not self.open:
+            elif (count >= IN_A_ROW or (is_first and size > far * limit)) and not self.open:
                 self._report(window, step, since, size, limit)
 
     def _limit(self, window: Window, step: int, rounding: float) -> float:

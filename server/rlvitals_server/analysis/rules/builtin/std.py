@@ -23,6 +23,8 @@ from rlvitals_server.text import number, sentences
 # Below this, float32 cannot tell a sample from a mean of order 1.
 SMALLEST_STD = 1.2e-7
 MEAN_SHARE = 0.3
+# A smaller entropy bonus is too weak to be the first suspect.
+LEAST_BONUS = 0.001
 
 
 def _of_action(window: Window, series: str, step: int) -> str:
@@ -52,7 +54,7 @@ class StdExplosion(Rule):
     causes = (Cause(name, Family.DYNAMICS, leads_to=(Family.SCALE, *BAD_ACTION)),)
     Settings = ExplosionSettings
     reads = (signals.STD_MAX, signals.LOGGED_STD)
-    consults = (signals.STD_MAX_ACTION,)
+    consults = (signals.STD_MAX_ACTION, *advice.RATES)
     needs = (need.CONTINUOUS_ACTIONS, need.GAUSSIAN, need.points(*reads, fewest=3))
 
     def judge(self, window: Window) -> None:
@@ -81,10 +83,12 @@ class StdExplosion(Rule):
         forecast = trend.forecast(SQUARE_OVERFLOWS, window)
         bonus = window.attempt.setting(Setting.ENTROPY_BONUS)
         remedy = "Check that actions affect the reward."
-        if bonus is not None and bonus > 0:
+        if bonus is not None and bonus >= LEAST_BONUS:
             name = window.attempt.name_of(Setting.ENTROPY_BONUS)
             remedy = f"{name}={bonus:g} is the likely cause: try {0.01 if bonus > 0.05 else 0:g}."
-        elif bonus is None and window.attempt.may_have(Setting.ENTROPY_BONUS):
+        elif bonus is not None:
+            remedy = f"{advice.lower_rate(window, trend.step)} {remedy}"
+        elif window.attempt.may_have(Setting.ENTROPY_BONUS):
             remedy = f"Lower the entropy bonus if there is one. {remedy}"
         self.fire(
             trend.step,
