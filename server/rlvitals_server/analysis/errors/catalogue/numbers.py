@@ -158,7 +158,7 @@ ENTRIES = (
     ),
     Entry(
         r"found (nan|inf) in observations|observations provided had (nan|infinite)"
-        r"|observation group .{1,200} returned by the environment contain(s|ed) nan",
+        r"|observation group .{1,200} returned by the environment contain(s|ed)? nan",
         Explanation(
             "nonfinite_observation",
             "An observation is not finite",
@@ -171,7 +171,7 @@ ENTRIES = (
     ),
     Entry(
         r"found (nan|inf) in rewards|rewards provided had (nan|infinite)"
-        r"|the rewards returned by the environment contain(s|ed) nan",
+        r"|the rewards returned by the environment contain(s|ed)? nan",
         Explanation(
             "nonfinite_reward",
             "A reward is not finite",
