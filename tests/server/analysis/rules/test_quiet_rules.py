@@ -72,7 +72,8 @@ VARIED_EPISODES = {s.EPISODE_LENGTH: every(lambda t: t / 32, 32)[:100]}
 LATE_SLOW = during(8000, 30_000, 0.02, 1e-3)
 ECHOED = {s.ECHO_FEATURE: every(3)[:1], s.OBS_ABS_MAX: every(during(5000, 5100, 1e4, 1), 4)}
 BUSY = during(3000, 30_000, 2e-3, 1e-3)
-PLAIN = config()
+PLAIN, REPLAYS = config(), config(has_replay_buffer=True)
+LEAPS = during(500, 600, 5, 0.1)
 REPLAY = {**config(replay_bytes=56 * 10**9, replay_steps=10**6), "memory_limit": 16 * 10**9}
 
 # The stream, the configuration, the alerts, and words in the first of them.
@@ -146,6 +147,14 @@ TABLE = {
         {"total_steps": 20_000},
         [],
     ),
+    "a rate that throws a Q-network's weights": (
+        weights(LEAPS, rate=0.3) | FLAT,
+        REPLAYS,
+        [("update_size", W)],
+        "5 times their own size",
+    ),
+    "the same, but it learns": (weights(LEAPS, rate=0.3) | LEARNS, REPLAYS, []),
+    "weights that are loaded": (weights(LEAPS) | FLAT, REPLAYS, []),
     "masks are left out": (
         ratio(3) | {s.MASK_SPARSITY: every(0.9, 4)},
         PLAIN,

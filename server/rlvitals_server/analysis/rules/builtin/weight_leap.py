@@ -1,0 +1,70 @@
+"""`update_size` for learning from replay, which has no KL or probability ratio to show it."""
+
+from rlvitals.protocol import signals
+from rlvitals.protocol.facts import Setting
+from rlvitals_server.analysis.rules import need
+from rlvitals_server.analysis.rules.base import Manual
+from rlvitals_server.analysis.rules.builtin.action_saturation import SATURATED
+from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
+from rlvitals_server.analysis.rules.window import Window
+from rlvitals_server.text import number
+
+# Between two readings, in multiples of their own size. More than the most means that they were 0.
+LEAP, FROM_NOTHING = 2.0, 1e6
+# Under a lower rate, the script has loaded or reset them, or the readings were far apart.
+LEAST_RATE = 0.03
+WAIT_SHARE = 0.35
+
+
+class WeightLeap(QuietRule):
+    """A high learning rate has thrown the weights far from their start, and nothing is learnt."""
+
+    name = "weight_leap"
+    manual = Manual(
+        "quiet",
+        fires_when="Off-policy and with no gain by 35%, the policy's weights once moved by "
+        "twice their size between two readings, at a rate of 0.03 or more. The cause is "
+        "`update_size`",
+        remedy="Lower the learning rate",
+    )
+    reads = (signals.POLICY_CHANGE,)
+    consults = (signals.ACTION_SATURATION, signals.LEARNING_RATE)
+    needs = (need.OFF_POLICY, need.points(*reads), need.reward_curve)
+
+    def judge(self, window: Window) -> None:
+        if window.attempt.facts.on_policy:
+            return
+        state, start = self.state, self.start(window)
+        for step, change in self.readings(window, *self.reads):
+            since, state["step"] = state.get("step", start), step
+            rate = window.peak_before(signals.LEARNING_RATE, step) or 0
+            if LEAP <= change < FROM_NOTHING and rate >= LEAST_RATE:
+                state.setdefault("leap", [since, step, change, rate])
+            standing = window.standing(step)
+            if standing.improving:
+                state.pop("leap", None)
+                self.resolve(step)
+            elif (
+                "leap" in state
+                and step - start >= self.patience(window, WAIT_SHARE)
+                and shows_no_gain(standing)
+                # `action_saturation` says more.
+                and (window.before(signals.ACTION_SATURATION, step) or 0) < SATURATED
+            ):
+                self._report(window, step, *state["leap"])
+
+    def _report(
+        self, window: Window, step: int, since: int, until: int, change: float, rate: float
+    ) -> None:
+        name = window.attempt.name_of(Setting.LEARNING_RATE)
+        self.report(
+            step,
+            since,
+            cause="update_size",
+            title="The learning rate is far too high",
+            summary=f"Between steps {since:,} and {until:,} the policy's weights moved by "
+            f"{number(change)} times their own size, and the reward has not improved since. Such "
+            "steps leave units dead or saturated.",
+            advice=f"Lower {name}, and start again. It was {rate:g}, where 0.001 or less is usual.",
+            series=signals.POLICY_CHANGE,
+        )
