@@ -163,7 +163,6 @@ class Run:
             from rlvitals.probes.loop import LoopProbes
 
             self._loop = LoopProbes(self._attempt, lambda: self._step or 0)
-            self._buffer = self._loop.logged
         return self._loop
 
     def _record(self, values: Mapping[str, Any], step: Any) -> None:
@@ -174,11 +173,7 @@ class Run:
         except AttributeError:
             say_once("log-values", f"log() takes a dict of numbers, not {type(values).__name__}")
         if len(self._buffer.items) > BACKLOG_ROWS:
-            if self._loop:
-                self._loop.hub.drain()
             self._attempt.spill()
-        elif self._loop:
-            self._loop.hub.drain_if_due()
 
     def _place_probe(self, probe: object, step: Any) -> bool:
         whole = self._move_to((self._step or 0) if step is None else step)

@@ -144,13 +144,13 @@ def test_probes_keep_their_place_when_the_counter_goes_back(server, probe, logs_
     assert server.run("again")["restarts"] == 1
 
 
-def test_what_is_logged_does_not_overtake_the_probes_of_earlier_steps(server):
+def test_what_is_logged_does_not_overtake_the_first_logits(server):
     with Run("ordered", server.url) as run:
         run.logits(np.zeros(2), step=1)
         run.log({"x": 1}, step=2)
         assert run._attempt.flush(30)  # as the writing thread's turn does
         names = {each["name"] for each in server.items("ordered", "series-names")}
-        assert ("x" in names) == ("vitals/logit_max" in names)
+        assert {"x", "vitals/entropy_share"} <= names
 
 
 def test_a_fault_of_our_own_is_among_the_runs_notes(server):

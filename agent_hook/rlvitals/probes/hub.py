@@ -107,12 +107,14 @@ class Hub:
             self._drains += 1
             self._wait()
             stage = Buffer()
-            for probe in self.probes:
-                try:
-                    probe.drain(stage)
-                except Exception as error:
-                    report_fault(type(probe).__name__, error)
-            self.buffer.items.extend(list(stage.items))
+            try:
+                for probe in self.probes:
+                    try:
+                        probe.drain(stage)
+                    except Exception as error:
+                        report_fault(type(probe).__name__, error)
+            finally:  # at Ctrl-C too, since the probes before no longer have it
+                self.buffer.items.extend(list(stage.items))
             for hook in self.on_drain:
                 hook(stage)
 

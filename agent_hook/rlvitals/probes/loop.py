@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from rlvitals.probes.gradients import GradientProbe
-from rlvitals.probes.hub import Hub, take_all
+from rlvitals.probes.hub import Hub
 from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.outputs import LogitProbe
 from rlvitals.recording.attempt import Attempt
-from rlvitals.recording.buffer import Buffer
 
 
 class LoopProbes:
@@ -19,10 +18,8 @@ class LoopProbes:
         self.hub = Hub(attempt.buffer, counter)
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
         self._gradients = GradientProbe(self.hub)
-        self._optimizers = 0
-        # What the script logs waits here, or it would reach the rules before earlier steps' probes.
-        self.logged = Buffer()
-        self.hub.probes += [self, self._inputs, self._logits, self._gradients]
+        self._optimizers, self._has_logits = 0, False
+        self.hub.probes += [self._inputs, self._logits, self._gradients]
         attempt.on_tick.append(self.hub.drain_if_overdue)
         attempt.on_end.append(self._end)
 
@@ -39,6 +36,8 @@ class LoopProbes:
             mask = torch.as_tensor(mask).detach().clone().reshape(-1, copied.shape[-1])
             mask = mask.expand_as(copied)
         self._logits.add(self.hub.counter(), copied, mask)
+        if not self._has_logits:  # or the rules would settle on the entropy that the script logs
+            self._has_logits, self.hub.due = True, 0.0
         self.hub.drain_if_due()
 
     def inputs(self, observation: Any, reward: Any) -> None:
@@ -49,9 +48,6 @@ class LoopProbes:
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
         self._inputs.add(self.hub.counter(), arrays, rewards.astype(float))
         self.hub.drain_if_due()
-
-    def drain(self, out: Buffer) -> None:
-        out.items.extend(take_all(self.logged.items))
 
     def _end(self, *_: object) -> None:
         self._gradients.remove()

@@ -27,3 +27,17 @@ def test_a_sample_is_of_the_layer_that_gave_most_of_it(of_other_width, largest):
         probe.add(torch.full((1, 64), 9.0) if row < of_other_width else torch.full((1, 4), 3.0))
     probe.drain(out)
     assert [item.block.columns[signals.FEATURE_ABS_MAX].tolist() for item in out.items] == largest
+
+
+def test_ctrl_c_in_one_probe_loses_nothing_of_those_before():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    drained = Hub(Buffer(), lambda: 0)
+    drained.probes = [
+        SimpleNamespace(drain=lambda out: out.add_row(1, {"x": 1})),
+        SimpleNamespace(drain=interrupt),
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        drained.drain()
+    assert drained.buffer.holds_points
