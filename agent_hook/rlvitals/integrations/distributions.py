@@ -128,8 +128,8 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
     kind: Any = "binary" if isinstance(distribution, Bernoulli) else "categorical"
     if "loc" in held:
         kind, output, std = "gaussian", held["loc"], held.get("scale")
-        if sample is not None and sample.ndim > output.ndim and _is_no_action(sample, output):
-            return
+        if sample is not None and sample.ndim > output.ndim and sample.numel() > output.numel():
+            return  # noise that is added to actions, or several candidates for one
         if std is None and sample is not None:
             std = distribution.stddev
     else:
@@ -148,11 +148,6 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
         (draws := _listener.draws).append(draw)
         while len(draws) > 1 and len(draws) * output.numel() > MOST_VALUES:
             draws.popleft()
-
-
-def _is_no_action(sample: Tensor, means: Tensor) -> bool:
-    """Noise that is added to an action, or several candidates for one."""
-    return not means.ndim or sample.numel() > means.numel()
 
 
 def _scoring(score: Method) -> Method:

@@ -56,11 +56,15 @@ def listen(listener: Listener | None) -> None:
     global _listener
     _listener = listener
     hide_our_frames()
-    for module, name in BASES.items():
-        base = getattr(sys.modules.get(module), name, None)
-        if base and base not in _hooked:
+    for base in library_bases():
+        if base not in _hooked:
             add_base(base)
             _hook_new_subclasses(base)
+
+
+def library_bases() -> list[type]:
+    found = (getattr(sys.modules.get(module), name, None) for module, name in BASES.items())
+    return [base for base in found if base]
 
 
 def add_base(base: type) -> None:
@@ -135,6 +139,13 @@ class _Hooked(functools.partial[Any]):
     def __getattr__(self, name: str) -> Any:
         """Scripts look at its code to see whether `reset` takes a seed."""
         return getattr(vars(self).get("__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """IPython's autoreload gives a function the parts of its new version."""
+        if name in ("__code__", "__defaults__", "__kwdefaults__"):
+            setattr(self.__wrapped__, name, value)
+        elif name != "__dict__":
+            super().__setattr__(name, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

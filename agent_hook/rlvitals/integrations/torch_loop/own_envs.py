@@ -1,7 +1,7 @@
 """Find a script's own envs, whose classes derive from no library's.
 
 Any class of the script's with `reset` and `step(action)` may be one, and its first step tells. One
-that wraps another env, or is a model of one, is left alone.
+that holds a network may be a model of the env, and so may any in a script that has a library's.
 """
 
 import inspect
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals.guest import harmless
-from rlvitals.integrations.torch_loop import env_hooks, steps
+from rlvitals.integrations.torch_loop import env_hooks, script, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call, Method
 from rlvitals.integrations.torch_loop.places import place_of
 from rlvitals.recording.crashes import is_library
@@ -26,7 +26,7 @@ SEARCH_SECONDS = 1.0
 class OwnEnvs:
     def __init__(self, listener: env_hooks.Listener, is_needed: Callable[[], bool]) -> None:
         self._listener, self._is_needed = listener, is_needed
-        self._on_trial: dict[type, Method] = {}  # with its own `step`
+        self._on_trial: dict[type, Any] = {}  # with the hook on its `step`
         self._next_search = 0.0
 
     def search(self) -> None:
@@ -36,7 +36,7 @@ class OwnEnvs:
             self._next_search = time.monotonic() + SEARCH_SECONDS
 
     def _put_on_trial(self, kind: type, method: Method) -> None:
-        self._on_trial[kind], watched = method, env_hooks.watching(method, is_step=True)
+        watched = env_hooks.watching(method, is_step=True)
 
         def tried(env: Any, /, *args: Any, **kwargs: Any) -> Any:
             if env_hooks.is_traced():
@@ -49,14 +49,17 @@ class OwnEnvs:
             self._decide(kind, call, result)
             return result
 
-        hook = env_hooks.set_hook(kind, "step", tried)
+        hook = self._on_trial[kind] = env_hooks.set_hook(kind, "step", tried)
 
     @harmless
     def _decide(self, kind: type, call: Call, result: Any) -> None:
-        is_env = _is_a_step(result, steps.width(call.env) or 1) and self._is_needed()
+        is_env = self._is_needed() and _is_a_step(result, steps.width(call.env) or 1)
+        is_env = is_env and not _may_be_a_model(call.env)
         for each in list(self._on_trial):
             if each is kind or (is_env and kind in each.__mro__):
-                each.step = self._on_trial.pop(each)  # type: ignore[attr-defined]
+                hook = self._on_trial.pop(each)
+                if vars(each).get("step") is hook:  # or the script has replaced it since
+                    each.step = vars(hook)["__wrapped__"]  # type: ignore[attr-defined]
         if is_env:
             env_hooks.add_base(kind)
             self._listener.on_step(call, result)
@@ -76,11 +79,17 @@ def _may_be_an_env(kind: type) -> bool:
         return False
     return (
         step.__code__.co_argcount - len(step.__defaults__ or ()) == 2
+        and not (inspect.iscoroutinefunction(step) or inspect.isgeneratorfunction(step))
         and inspect.getattr_static(kind, "reset", None) is not None
         and bool(kind.__dictoffset__ and kind.__weakrefoffset__)
         and sys.modules["torch"].nn.Module not in kind.__mro__
         and not env_hooks.is_env(kind)
     )
+
+
+def _may_be_a_model(env: Any) -> bool:
+    networks = script.variables(sys.modules["torch"].nn.Module, scope={"env": env})
+    return bool(networks or script.variables(*env_hooks.library_bases()))
 
 
 def _is_a_step(result: Any, envs: int) -> bool:

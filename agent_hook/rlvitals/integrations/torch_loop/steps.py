@@ -45,9 +45,9 @@ def width(env: Any) -> int | None:
             if isinstance(count := vars(layer).get(name), int):
                 return count
     # A simulator that is batched within one env may have it in its class, or as a property.
-    if inspect.getattr_static(found[-1], "num_envs", None) is not None:
+    if inspect.getattr_static(found[-1], "is_vector_env", None) is True:
         with contextlib.suppress(Exception):
-            return count if (count := int(found[-1].num_envs)) > 1 else None
+            return int(found[-1].num_envs)
     return None
 
 
@@ -57,7 +57,7 @@ def layers(env: Any) -> list[Any]:
     while True:
         held = getattr(found[-1], "__dict__", {})
         within = held.get("envs") or held.get("workers")
-        first = within[0] if isinstance(within, list) else None
+        first = within[0] if isinstance(within, list) and within else None
         inner = next((x for x in (held.get("env"), held.get("venv"), first) if x is not None), None)
         if not hasattr(inner, "__dict__") or any(inner is layer for layer in found):
             return found
@@ -185,8 +185,13 @@ def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
         return list(info["env_id"].tolist())
     given = call.args[position] if len(call.args) > position else call.kwargs.get("env_id")
     if isinstance(options := call.kwargs.get("options"), Mapping) and "reset_mask" in options:
-        given = np.flatnonzero(options["reset_mask"])
-    return None if given is None else np.atleast_1d(given).tolist()
+        given = np.asarray(options["reset_mask"], bool)
+    if given is None:
+        return None
+    chosen = np.atleast_1d(on_host(given))
+    if chosen.dtype.kind == "b":
+        return list(np.flatnonzero(chosen).tolist())
+    return chosen.tolist() if chosen.dtype.kind in "iu" or not chosen.size else None
 
 
 def _info_of(info: Any, row: int) -> Mapping[str, Any]:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from rlvitals.integrations.torch_loop import own_envs
+from rlvitals.integrations.torch_loop import own_envs, steps
+from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.protocol import signals
 from support.scripts import call
 
@@ -91,7 +92,7 @@ SIMULATOR = """
 import gymnasium as gym, rlvitals, torch
 rlvitals.attach("job")
 class Simulator(gym.Env):
-    num_envs = property(lambda self: 4)
+    is_vector_env, num_envs = True, property(lambda self: 4)
     def reset(self): return torch.zeros(4, 3), {}
     def step(self, actions):
         ends = torch.zeros(4, dtype=torch.bool)
@@ -112,3 +113,46 @@ def test_a_simulator_counts_all_its_envs_and_added_noise_is_no_policy(server, tm
     names = {each["name"] for each in server.items("job", "series-names")}
     assert server.points("job", signals.REWARD_MAX) == ([*range(4, 44, 4)], [1] * 10)
     assert signals.STD_MAX not in names
+
+
+CHANGING = """
+import rlvitals, torch
+rlvitals.attach("job")
+class Walk:
+    def reset(self): return [0.0]
+    def step(self, action): return [0.0], 1.0, False
+class Shaped(Walk):
+    def step(self, action): ...
+class Model:
+    def __init__(self): self.network = torch.nn.Linear(1, 1)
+    def reset(self): ...
+    def step(self, action): return [0.0], 9.0, False
+env, weight = Walk(), torch.ones(1, requires_grad=True)
+optimizer = torch.optim.SGD([weight], 0.1)
+Shaped.step = lambda self, action: "theirs"
+def edited(self, action):
+    if action: raise StopIteration
+    return [0.0], 2.0, False
+for episode in range(15):
+    env.reset(), Model().step(0), env.step(0), weight.sum().backward(), optimizer.step()
+    if not episode:  # as IPython's autoreload does
+        Walk.step.__code__, Walk.step.__dict__ = edited.__code__, {}
+    try: env.step(1)
+    except StopIteration: pass
+print(Shaped().step(0))
+"""
+
+
+def test_a_model_a_replaced_step_and_a_routine_exception_mislead_nothing(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", CHANGING)
+
+    assert (done.stdout.strip(), server.run("job")["status"]) == ("theirs", "finished")
+    assert server.points("job", signals.REWARD_MAX)[1] == [1] + [2] * 14
+
+
+@pytest.mark.parametrize(
+    ("given", "envs"), [([2, 0], [2, 0]), (torch.tensor([False, True]), [1]), (0.05, None)]
+)
+def test_a_further_argument_names_envs_by_number_or_by_mask(given, envs):
+    reset = Call(None, None, (given,), {}, 0.0)
+    assert steps.read_reset(reset, np.zeros((2, 1)), is_batch=True)[0] == envs
