@@ -1,7 +1,7 @@
 """A hand-written PPO loop with the same probes as the Stable-Baselines3 callback.
 
 Needs PyTorch and Gymnasium. Run `python examples/ppo_loop.py`, and open the URL that it prints.
-With `--learning-rate 1` the updates are far too large, and rlvitals says so.
+With `--learning-rate 1` the policy collapses, and rlvitals says why.
 """
 
 import argparse

@@ -71,6 +71,11 @@ class Curve:
     def recent(self) -> float:
         return median(self.means[-RECENT:])
 
+    def own_error(self, start: int, end: int) -> float:
+        """Of a group like these, from the spread within them."""
+        own = [group[2] ** 2 for group in self._groups[start:end]]
+        return math.sqrt(sum(own) / len(own))
+
     # The rest need a curve that is long enough.
 
     @property
@@ -108,10 +113,9 @@ class Curve:
             # One jump to a new level bends it twice, and is no noise.
             nearby = sorted(nearby)
             nearby[-2:] = [min(variance, 6 * nearby[-3]) for variance in nearby[-2:]]
-        own = [group[2] ** 2 for group in self._groups[start:end]]
         # So few bends may be small by chance.
         doubt = 1 + 6 / (len(nearby) - 2) ** 2
-        return math.sqrt(max(doubt**2 * sum(nearby) / len(nearby), sum(own) / len(own)))
+        return max(doubt * math.sqrt(sum(nearby) / len(nearby)), self.own_error(start, end))
 
     def level(self, start: int, end: int) -> Level:
         count = end - start

@@ -158,7 +158,8 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if not curve.is_long_enough and before.improving:  # as 0.1.0 left it
         return replace(before, step=step)
     if not curve.is_long_enough:
-        return Standing(step, "too_early", measure, first, max(first, recent), recent)
+        levels = first, max(first, recent), recent
+        return Standing(step, "too_early", measure, *levels, noise=curve.own_error(0, curve.size))
     best = max(recent, curve.lasting_level(curve.peak).value)
     now = Standing(step, "too_early", measure, first, best, recent, curve.steps[curve.peak])
     now = replace(now, noise=curve.noise(curve.size - RECENT, curve.size))

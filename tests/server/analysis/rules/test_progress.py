@@ -205,6 +205,15 @@ def test_first_episodes_that_were_cut_short_make_no_fall():
     assert (standing.learning, alerts) == ("improving", [])
 
 
+def test_the_noise_of_the_first_episodes_is_seldom_taken_for_a_first_updates_harm():
+    kl = curve(lambda t: np.where(t == 256, 1.5, 0.02), 6000, 256)
+    alarms = 0
+    for seed in range(40):
+        returns = through((0, 0), spread=1, seed=seed)[:120]
+        alarms += bool(judge({s.APPROX_KL: kl, s.EPISODE_RETURN: returns}))
+    assert alarms <= 3
+
+
 def test_a_task_with_no_end_is_judged_by_its_steps():
     rewards = through((0, -1), (30, -0.2), spread=0.3, every=4)
     standing, _ = outcome({s.REWARD_MAX: rewards, s.REWARD_MIN: rewards})

@@ -73,7 +73,7 @@ LATE_SLOW = during(8000, 30_000, 0.02, 1e-3)
 ECHOED = {s.ECHO_FEATURE: every(3)[:1], s.OBS_ABS_MAX: every(during(5000, 5100, 1e4, 1), 4)}
 BUSY = during(3000, 30_000, 2e-3, 1e-3)
 PLAIN, REPLAYS = config(), config(has_replay_buffer=True)
-LEAPS = during(500, 600, 5, 0.1)
+LEAPS, DEAD = during(500, 600, 5, 0.1), {s.HIDDEN_INACTIVE: every(0.95)}
 REPLAY = {**config(replay_bytes=56 * 10**9, replay_steps=10**6), "memory_limit": 16 * 10**9}
 
 # The stream, the configuration, the alerts, and words in the first of them.
@@ -148,13 +148,14 @@ TABLE = {
         [],
     ),
     "a rate that throws a Q-network's weights": (
-        weights(LEAPS, rate=0.3) | FLAT,
+        weights(LEAPS, rate=0.3) | DEAD | FLAT,
         REPLAYS,
         [("update_size", W)],
         "5 times their own size",
     ),
-    "the same, but it learns": (weights(LEAPS, rate=0.3) | LEARNS, REPLAYS, []),
-    "weights that are loaded": (weights(LEAPS) | FLAT, REPLAYS, []),
+    "the same, but it learns": (weights(LEAPS, rate=0.3) | DEAD | LEARNS, REPLAYS, []),
+    "a linear model": (weights(LEAPS, rate=0.3) | FLAT, REPLAYS, []),
+    "weights that are loaded": (weights(LEAPS) | DEAD | FLAT, REPLAYS, []),
     "masks are left out": (
         ratio(3) | {s.MASK_SPARSITY: every(0.9, 4)},
         PLAIN,
@@ -380,6 +381,11 @@ def test_a_short_training_of_unknown_length_that_never_moved_is_named_at_its_end
     told = config(None, measures_policy_change=is_probed)
     found = judge(series, told, [("end", 2000, {"status": status})])
     assert [each.rule for each in found] == ["frozen_weights"] * fires
+
+
+def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():
+    series = {name: points[:5] for name, points in weights(0, trainable=0).items()}
+    assert not judge(series, config(None), [("end", 2000, {"status": "finished"})])
 
 
 def test_an_overwritten_observation_is_a_mismatch():

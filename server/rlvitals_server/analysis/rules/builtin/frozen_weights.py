@@ -139,6 +139,8 @@ class FrozenWeights(QuietRule):
             summary = f"Its weights have not changed at all since step {since:,}. {why}"
             found = since, summary, advice, signals.POLICY_CHANGE
             self._report_in_time(window, step, wait, 0 if may_thaw else count, *found)
+            if not trainable:  # on purpose, as while a critic warms up
+                self.state.pop("still", None)
         elif (
             slow_count >= FEWEST_READINGS
             and step - slow_since >= self.patience(window, WAIT_IF_CREEPING) / (2 if is_tiny else 1)

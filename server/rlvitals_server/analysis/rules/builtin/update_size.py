@@ -104,7 +104,7 @@ class UpdateSize(Rule):
         leap["groups"] += 1
         if standing.measure != leap["measure"] and leap["measure"] in _BEFORE_EPISODES:
             # The first episodes stand for how it did before.
-            leap |= _stake(replace(standing, recent=standing.first, noise=0.0))
+            leap |= _stake(replace(standing, recent=standing.first))
         if standing.measure != leap["measure"]:
             del state["leap"]
         elif (recent := standing.recent or 0) < leap["reward"] - leap["harm"]:

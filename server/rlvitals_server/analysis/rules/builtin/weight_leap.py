@@ -14,6 +14,8 @@ LEAP, FROM_NOTHING = 2.0, 1e6
 # Under a lower rate, the script has loaded or reset them, or the readings were far apart.
 LEAST_RATE = 0.03
 WAIT_SHARE = 0.35
+# The share of the last hidden layer that shows the harm. A table or a linear model has none.
+INACTIVE = 0.7
 
 
 class WeightLeap(QuietRule):
@@ -23,13 +25,18 @@ class WeightLeap(QuietRule):
     manual = Manual(
         "quiet",
         fires_when="Off-policy and with no gain by 35%, the policy's weights once moved by "
-        "twice their size between two readings, at a rate of 0.03 or more. The cause is "
-        "`update_size`",
+        "twice their size between two readings, at a rate of 0.03 or more, and 70% of the last "
+        "hidden layer does not respond. The cause is `update_size`",
         remedy="Lower the learning rate",
     )
     reads = (signals.POLICY_CHANGE,)
-    consults = (signals.ACTION_SATURATION, signals.LEARNING_RATE)
-    needs = (need.OFF_POLICY, need.points(*reads), need.reward_curve)
+    consults = (signals.ACTION_SATURATION, signals.HIDDEN_INACTIVE, signals.LEARNING_RATE)
+    needs = (
+        need.OFF_POLICY,
+        need.points(*reads),
+        need.points(signals.HIDDEN_INACTIVE),
+        need.reward_curve,
+    )
 
     def judge(self, window: Window) -> None:
         if window.attempt.facts.on_policy:
@@ -48,6 +55,7 @@ class WeightLeap(QuietRule):
                 "leap" in state
                 and step - start >= self.patience(window, WAIT_SHARE)
                 and shows_no_gain(standing)
+                and (window.before(signals.HIDDEN_INACTIVE, step) or 0) >= INACTIVE
                 # `action_saturation` says more.
                 and (window.before(signals.ACTION_SATURATION, step) or 0) < SATURATED
             ):
@@ -63,8 +71,8 @@ class WeightLeap(QuietRule):
             cause="update_size",
             title="The learning rate is far too high",
             summary=f"Between steps {since:,} and {until:,} the policy's weights moved by "
-            f"{number(change)} times their own size, and the reward has not improved since. Such "
-            "steps leave units dead or saturated.",
+            f"{number(change)} times their own size, and the reward has not improved since. Most "
+            "of the last hidden layer is dead or saturated.",
             advice=f"Lower {name}, and start again. It was {rate:g}, where 0.001 or less is usual.",
             series=signals.POLICY_CHANGE,
         )
