@@ -136,20 +136,19 @@ class _Hooked(functools.partial[Any]):
             return MethodType(self.__wrapped__, env)
         return MethodType(self, env)
 
+    # IPython's autoreload rewrites a function in place, even its memory. Without a closure and a
+    # function's class, this is replaced whole instead.
+
     def __getattr__(self, name: str) -> Any:
         """Scripts look at its code to see whether `reset` takes a seed."""
+        if name == "__closure__":
+            raise AttributeError(name)
         return getattr(vars(self).get("__wrapped__"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """IPython's autoreload gives a function the parts of its new version."""
-        if name in ("__code__", "__defaults__", "__kwdefaults__"):
-            setattr(self.__wrapped__, name, value)
-        elif name != "__dict__":
-            super().__setattr__(name, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return FunctionType
+        asker = str(sys._getframe(1).f_globals.get("__name__"))
+        return _Hooked if asker.endswith("autoreload") else FunctionType
 
     def __reduce__(self) -> Any:
         if self.__module__ != "__main__" and "<locals>" not in self.__qualname__:

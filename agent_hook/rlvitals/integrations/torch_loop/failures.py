@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from rlvitals.recording import crashes
 # A script that survives an exception may meet it at every step.
 DESCRIBE_SECONDS = 1.0
 # One that it has gone on from so many times is its way to end an episode, and no failure.
-ROUTINE = 10
+ROUTINE, MOST_ORIGINS = 10, 100
 
 
 class Failures:
@@ -22,7 +22,7 @@ class Failures:
         self.actions: deque[tuple[int, Any]] = deque(maxlen=crashes.REMEMBERED_ACTIONS)
         self._caught: tuple[object, events.Crash | None] = None, None
         self._origin: object = None
-        self._described_at, self._survived = 0.0, 0
+        self._described_at, self._survived = 0.0, Counter[object]()
         self._env_error: tuple[int, Any] | None = None
 
     def note_env_error(self, error: Exception, action: Any) -> None:
@@ -33,8 +33,10 @@ class Failures:
     ) -> None:
         """One that the script may catch, as a search over settings does."""
         origin, now, crash = crashes.origin(error), time.monotonic(), self._caught[1]
-        has_gone_on = moment != self._caught[0]
-        self._survived = self._survived + has_gone_on if origin == self._origin else 0
+        if moment == self._caught[0]:  # it is not getting anywhere
+            self._survived.clear()
+        elif len(self._survived) < MOST_ORIGINS or origin in self._survived:
+            self._survived[origin] += 1
         if crash and origin == self._origin and now < self._described_at + DESCRIBE_SECONDS:
             crash = replace(crash, counter=None, actions=[], weights_finite=None, updates=None)
         else:
@@ -44,7 +46,7 @@ class Failures:
     def caught_at(self, moment: object) -> events.Crash | None:
         """The latest, if the training has not gone on since."""
         then, crash = self._caught
-        return crash if then == moment and self._survived < ROUTINE else None
+        return crash if then == moment and self._survived[self._origin] <= ROUTINE else None
 
     def describe(self, error: BaseException, counter: int, envs: int) -> events.Crash:
         crash, actions = crashes.describe(error, is_own_loop=True), [*self.actions]

@@ -88,8 +88,9 @@ def _may_be_an_env(kind: type) -> bool:
 
 
 def _may_be_a_model(env: Any) -> bool:
-    networks = script.variables(sys.modules["torch"].nn.Module, scope={"env": env})
-    return bool(networks or script.variables(*env_hooks.library_bases()))
+    held = script.variables(sys.modules["torch"].nn.Module, scope={"env": env}).values()
+    has_weights = any(list(module.parameters()) for _, module in held)
+    return has_weights or bool(script.variables(*env_hooks.library_bases()))
 
 
 def _is_a_step(result: Any, envs: int) -> bool:

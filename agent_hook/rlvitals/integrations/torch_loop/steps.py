@@ -1,7 +1,9 @@
 """What an env returned, in one form for every API: single or vectorised, old or new."""
 
 import contextlib
+import functools
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,7 @@ from rlvitals.probes.inputs import NUMERIC, Array, Observation, leaves
 from rlvitals.recording.buffer import PLAIN_NUMBERS
 
 _PLAIN = PLAIN_NUMBERS | {np.bool_}
+_ENVS_ARGUMENT = re.compile(r"(^|_)(ids?|idx|idxs|ind\w*|envs?|mask|dones?)$")
 
 
 class Unreadable(Exception):
@@ -45,9 +48,9 @@ def width(env: Any) -> int | None:
             if isinstance(count := vars(layer).get(name), int):
                 return count
     # A simulator that is batched within one env may have it in its class, or as a property.
-    if inspect.getattr_static(found[-1], "is_vector_env", None) is True:
+    if inspect.getattr_static(found[-1], "num_envs", None) is not None:
         with contextlib.suppress(Exception):
-            return int(found[-1].num_envs)
+            return count if (count := int(found[-1].num_envs)) > 1 else None
     return None
 
 
@@ -56,8 +59,8 @@ def layers(env: Any) -> list[Any]:
     found = [env]
     while True:
         held = getattr(found[-1], "__dict__", {})
-        within = held.get("envs") or held.get("workers")
-        first = within[0] if isinstance(within, list) and within else None
+        lists = (held.get("envs"), held.get("workers"))
+        first = next((each[0] for each in lists if isinstance(each, list) and each), None)
         inner = next((x for x in (held.get("env"), held.get("venv"), first) if x is not None), None)
         if not hasattr(inner, "__dict__") or any(inner is layer for layer in found):
             return found
@@ -183,15 +186,24 @@ def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
         return [int(each["env_id"]) for each in info]
     if isinstance(info, Mapping) and isinstance(info.get("env_id"), np.ndarray):
         return list(info["env_id"].tolist())
-    given = call.args[position] if len(call.args) > position else call.kwargs.get("env_id")
+    given = call.kwargs.get("env_id")
+    kind: Any = type(call.env)
+    if len(call.args) > position and _names_envs(kind, position):
+        given = call.args[position]
     if isinstance(options := call.kwargs.get("options"), Mapping) and "reset_mask" in options:
         given = np.asarray(options["reset_mask"], bool)
     if given is None:
         return None
     chosen = np.atleast_1d(on_host(given))
-    if chosen.dtype.kind == "b":
-        return list(np.flatnonzero(chosen).tolist())
-    return chosen.tolist() if chosen.dtype.kind in "iu" or not chosen.size else None
+    return list((np.flatnonzero(chosen) if chosen.dtype == bool else chosen).tolist())
+
+
+@functools.lru_cache(64)
+def _names_envs(kind: Any, position: int) -> bool:
+    """Whether that argument of its `reset` (0) or `step` (1) does, and is no seed or flag."""
+    code = getattr(inspect.unwrap(kind.step if position else kind.reset), "__code__", None)
+    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    return position >= len(names) or bool(_ENVS_ARGUMENT.search(names[position]))
 
 
 def _info_of(info: Any, row: int) -> Mapping[str, Any]:

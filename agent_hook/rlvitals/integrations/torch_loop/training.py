@@ -38,10 +38,9 @@ SOURCE = "loop"
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
 NO_ENV = (
-    "No env of Gymnasium, Gym, Tianshou or SB3, nor a class of the script's with their `step`, was "
-    "stepped before the first update, other than under a name such as `evaluate` or `test_env`. "
-    "Until one is, steps are the optimisers' steps, and observations, rewards and episodes are not "
-    "measured."
+    "No env that rlvitals can read was stepped before the first update, other than under a name "
+    "such as `evaluate` or `test_env`. One that derives from `gymnasium.Env` will do. Until "
+    "then, steps are the optimisers' steps, and no observation, reward or episode is measured."
 )
 NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "

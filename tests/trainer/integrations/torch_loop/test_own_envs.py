@@ -1,14 +1,16 @@
 """Envs whose classes derive from no library's."""
 
 import sys
+from types import FunctionType
 
 import numpy as np
 import pytest
 import torch
 
-from rlvitals.integrations.torch_loop import own_envs, steps
+from rlvitals.integrations.torch_loop import env_hooks, own_envs, steps
 from rlvitals.integrations.torch_loop.env_hooks import Call
-from rlvitals.protocol import signals
+from rlvitals.integrations.torch_loop.failures import Failures
+from rlvitals.protocol import events, signals
 from support.scripts import call
 
 SCRIPT = """
@@ -92,7 +94,7 @@ SIMULATOR = """
 import gymnasium as gym, rlvitals, torch
 rlvitals.attach("job")
 class Simulator(gym.Env):
-    is_vector_env, num_envs = True, property(lambda self: 4)
+    num_envs = property(lambda self: 4)
     def reset(self): return torch.zeros(4, 3), {}
     def step(self, actions):
         ends = torch.zeros(4, dtype=torch.bool)
@@ -120,7 +122,9 @@ import rlvitals, torch
 rlvitals.attach("job")
 class Walk:
     def reset(self): return [0.0]
-    def step(self, action): return [0.0], 1.0, False
+    def step(self, action):
+        if action: raise StopIteration
+        return [0.0], 1.0, False
 class Shaped(Walk):
     def step(self, action): ...
 class Model:
@@ -130,13 +134,8 @@ class Model:
 env, weight = Walk(), torch.ones(1, requires_grad=True)
 optimizer = torch.optim.SGD([weight], 0.1)
 Shaped.step = lambda self, action: "theirs"
-def edited(self, action):
-    if action: raise StopIteration
-    return [0.0], 2.0, False
 for episode in range(15):
     env.reset(), Model().step(0), env.step(0), weight.sum().backward(), optimizer.step()
-    if not episode:  # as IPython's autoreload does
-        Walk.step.__code__, Walk.step.__dict__ = edited.__code__, {}
     try: env.step(1)
     except StopIteration: pass
 print(Shaped().step(0))
@@ -147,12 +146,34 @@ def test_a_model_a_replaced_step_and_a_routine_exception_mislead_nothing(server,
     done = call(server, tmp_path, sys.executable, "-c", CHANGING)
 
     assert (done.stdout.strip(), server.run("job")["status"]) == ("theirs", "finished")
-    assert server.points("job", signals.REWARD_MAX)[1] == [1] + [2] * 14
+    assert server.points("job", signals.REWARD_MAX)[1] == [1] * 15
 
 
 @pytest.mark.parametrize(
-    ("given", "envs"), [([2, 0], [2, 0]), (torch.tensor([False, True]), [1]), (0.05, None)]
+    ("reset", "given", "envs"),
+    [
+        (lambda self, env_ids: None, [2, 0], [2, 0]),
+        (lambda self, *args: None, 1, [1]),
+        (lambda self, done_mask: None, torch.tensor([False, True]), [1]),
+        (lambda self, seed: None, 1, None),
+    ],
 )
-def test_a_further_argument_names_envs_by_number_or_by_mask(given, envs):
-    reset = Call(None, None, (given,), {}, 0.0)
-    assert steps.read_reset(reset, np.zeros((2, 1)), is_batch=True)[0] == envs
+def test_a_further_argument_may_name_envs_by_number_or_by_mask(reset, given, envs):
+    resetting = Call(type("Envs", (), {"reset": reset})(), None, (given,), {}, 0.0)
+    assert steps.read_reset(resetting, np.zeros((2, 1)), is_batch=True)[0] == envs
+
+
+@pytest.mark.parametrize(("moments", "is_crash"), [(range(40), False), ([*range(40), 39], True)])
+def test_exceptions_are_routine_only_while_the_training_goes_on(moments, is_crash):
+    failures, crash = Failures(), events.Crash("Over", "")
+    for moment in moments:
+        failures.note_caught((KeyError, ValueError)[moment % 2](), moment, lambda: crash)
+    assert bool(failures.caught_at(39)) == is_crash
+
+
+def test_autoreload_replaces_a_hook_and_does_not_rewrite_it():
+    hook = env_hooks.set_hook(type("Env", (), {"step": lambda self, action: None}), "step", print)
+    asking = "isinstance(hook, FunctionType), hasattr(hook, '__closure__')"
+    scope = {"hook": hook, "FunctionType": FunctionType}
+    assert eval(asking, scope | {"__name__": "IPython.extensions.autoreload"}) == (False, False)
+    assert eval(asking, scope | {"__name__": "inspect"}) == (True, False)
