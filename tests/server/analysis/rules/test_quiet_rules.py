@@ -154,6 +154,12 @@ TABLE = {
         "5 times their own size",
     ),
     "the same, but it learns": (weights(LEAPS, rate=0.3) | DEAD | LEARNS, REPLAYS, []),
+    "a leap that leaves no gradient": (
+        weights(during(500, 600, 5, 0), rate=0.3),
+        PLAIN,
+        [("frozen_weights", W)],
+        "earlier leap",
+    ),
     "a linear model": (weights(LEAPS, rate=0.3) | FLAT, REPLAYS, []),
     "weights that are loaded": (weights(LEAPS) | DEAD | FLAT, REPLAYS, []),
     "masks are left out": (

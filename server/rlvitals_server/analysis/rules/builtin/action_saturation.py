@@ -5,7 +5,9 @@ from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
 from rlvitals_server.analysis.rules.window import Window
 
-SATURATED, RELEASED, FEWEST_READINGS = 0.9, 0.5, 3
+SATURATED, RELEASED = 0.9, 0.5
+# They come by the clock, so on a fast machine a short training has few.
+FEWEST_READINGS = 2
 # This far beyond the bound, tanh has no gradient in float32 and noise seldom gets back inside.
 DEEP = 3.4
 # Shares of the training. Many actors lean on the bounds while their critic is still wrong.

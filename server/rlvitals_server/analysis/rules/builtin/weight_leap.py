@@ -18,6 +18,10 @@ WAIT_SHARE = 0.35
 INACTIVE = 0.7
 
 
+def is_a_leap(change: float, rate: float) -> bool:
+    return LEAP <= change < FROM_NOTHING and rate >= LEAST_RATE
+
+
 class WeightLeap(QuietRule):
     """A high learning rate has thrown the weights far from their start, and nothing is learnt."""
 
@@ -45,7 +49,7 @@ class WeightLeap(QuietRule):
         for step, change in self.readings(window, *self.reads):
             since, state["step"] = state.get("step", start), step
             rate = window.peak_before(signals.LEARNING_RATE, step) or 0
-            if LEAP <= change < FROM_NOTHING and rate >= LEAST_RATE:
+            if is_a_leap(change, rate):
                 state.setdefault("leap", [since, step, change, rate])
             standing = window.standing(step)
             if standing.improving:
