@@ -154,11 +154,11 @@ TABLE = {
         "5 times their own size",
     ),
     "the same, but it learns": (weights(LEAPS, rate=0.3) | DEAD | LEARNS, REPLAYS, []),
-    "a leap that leaves no gradient": (
+    "a rate that leaves no gradient": (
         weights(during(500, 600, 5, 0), rate=0.3),
         PLAIN,
         [("frozen_weights", W)],
-        "earlier leap",
+        "0.3 can leave",
     ),
     "a linear model": (weights(LEAPS, rate=0.3) | FLAT, REPLAYS, []),
     "weights that are loaded": (weights(LEAPS) | DEAD | FLAT, REPLAYS, []),

@@ -4,7 +4,7 @@ from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual
-from rlvitals_server.analysis.rules.builtin.weight_leap import is_a_leap
+from rlvitals_server.analysis.rules.builtin.weight_leap import HIGH_RATE
 from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
 from rlvitals_server.analysis.rules.window import Window, finite
@@ -125,19 +125,14 @@ class FrozenWeights(QuietRule):
         count, since = self.streak(step, change == 0)
         slow_count, slow_since = self.streak(step, creeps, "creep")
         self.state.pop("still", None)
-        rate, rate_name = _rate(window, step), window.attempt.name_of(Setting.LEARNING_RATE)
-        if is_a_leap(change, rate or 0):
-            self.state["has_leapt"] = True
         if not creeps:
             return self.resolve(step)
+        rate, rate_name = _rate(window, step), window.attempt.name_of(Setting.LEARNING_RATE)
         is_stopped, is_tiny = rate == 0 or not optimised, rate is not None and rate < TINY_RATE
         if not (is_stopped or is_tiny) and _has_no_gradient(window, step):
             return None
         if count >= FEWEST_READINGS:
             why, advice = _reason(rate, rate_name, trainable, optimised)
-            if trainable and not (is_stopped or is_tiny) and self.state.get("has_leapt"):
-                why = "An earlier leap of theirs has probably left no gradient to reach them."
-                advice = f"Lower {rate_name}, and start again: it is {rate:g}."
             is_scheduled = window.attempt.setting(Setting.LEARNING_RATE) != 0
             starts_at_zero = rate == 0 and is_scheduled and since == self.start(window)
             may_thaw = not trainable or starts_at_zero
@@ -264,8 +259,12 @@ def _reason(
             f"Check {rate_name}. A schedule must stay above 0 for the whole of the training.",
         )
     held = "" if optimised else "an optimiser that holds other tensors, "
+    first = "Look"
+    if rate and rate >= HIGH_RATE:
+        first = f"Lower {rate_name}: {rate:g} can leave every unit dead or saturated. Or else look"
     return (
         "An optimiser holds them, so no gradient reaches them or no step is taken.",
-        f"Look for {held}a missing backward() or step(), a .detach() or no_grad between the policy "
-        "and its loss, a setting that allows no gradient steps, or a line search that fails.",
+        f"{first} for {held}a missing backward() or step(), a .detach() or no_grad between the "
+        "policy and its loss, a setting that allows no gradient steps, or a line search that "
+        "fails.",
     )

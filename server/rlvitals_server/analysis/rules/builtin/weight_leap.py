@@ -12,14 +12,10 @@ from rlvitals_server.text import number
 # Between two readings, in multiples of their own size. More than the most means that they were 0.
 LEAP, FROM_NOTHING = 2.0, 1e6
 # Under a lower rate, the script has loaded or reset them, or the readings were far apart.
-LEAST_RATE = 0.03
+HIGH_RATE = 0.03
 WAIT_SHARE = 0.35
 # The share of the last hidden layer that shows the harm. A table or a linear model has none.
 INACTIVE = 0.7
-
-
-def is_a_leap(change: float, rate: float) -> bool:
-    return LEAP <= change < FROM_NOTHING and rate >= LEAST_RATE
 
 
 class WeightLeap(QuietRule):
@@ -49,7 +45,7 @@ class WeightLeap(QuietRule):
         for step, change in self.readings(window, *self.reads):
             since, state["step"] = state.get("step", start), step
             rate = window.peak_before(signals.LEARNING_RATE, step) or 0
-            if is_a_leap(change, rate):
+            if LEAP <= change < FROM_NOTHING and rate >= HIGH_RATE:
                 state.setdefault("leap", [since, step, change, rate])
             standing = window.standing(step)
             if standing.improving:
