@@ -136,24 +136,26 @@ class _Hooked(functools.partial[Any]):
             return MethodType(self.__wrapped__, env)
         return MethodType(self, env)
 
-    # IPython's autoreload rewrites a function in place, even its memory. Without a closure and a
-    # function's class, this is replaced whole instead.
-
     def __getattr__(self, name: str) -> Any:
         """Scripts look at its code to see whether `reset` takes a seed."""
-        if name == "__closure__":
+        if name == "__closure__" and _autoreload_asks():
             raise AttributeError(name)
         return getattr(vars(self).get("__wrapped__"), name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        asker = str(sys._getframe(1).f_globals.get("__name__"))
-        return _Hooked if asker.endswith("autoreload") else FunctionType
+        return _Hooked if _autoreload_asks() else FunctionType
 
     def __reduce__(self) -> Any:
         if self.__module__ != "__main__" and "<locals>" not in self.__qualname__:
             return self.__qualname__
         return operator.getitem, ([self.__wrapped__], 0)
+
+
+def _autoreload_asks() -> bool:
+    """IPython rewrites a function in place, even its memory, but replaces anything else whole."""
+    asker = str(sys._getframe(2).f_globals.get("__name__"))
+    return asker.startswith("IPython.extensions.") and "reload" in asker
 
 
 def watching(method: Method, is_step: bool) -> Method:

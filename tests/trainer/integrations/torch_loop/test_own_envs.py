@@ -176,4 +176,4 @@ def test_autoreload_replaces_a_hook_and_does_not_rewrite_it():
     asking = "isinstance(hook, FunctionType), hasattr(hook, '__closure__')"
     scope = {"hook": hook, "FunctionType": FunctionType}
     assert eval(asking, scope | {"__name__": "IPython.extensions.autoreload"}) == (False, False)
-    assert eval(asking, scope | {"__name__": "inspect"}) == (True, False)
+    assert eval(asking, scope | {"__name__": "inspect"}) == (True, True)
