@@ -114,8 +114,8 @@ def _checkpoint_out(
 def checkpoints_out(run: Run, look: bool = True) -> list[CheckpointOut]:
     """Unless `look`, the trainer's word is taken that the files are there."""
     saved, bad = _saved(run, look), spoilt_spans(run)
-    standing = standing_of(run) if bad else None
-    first = standing.first if standing and standing.measure == "reward" else None
+    standing = standing_of(run)
+    first = standing.first if standing.measure == "reward" else None
     good, best = checkpoints.last_good(saved, bad), checkpoints.best(saved, bad, first)
     found = (good and _checkpoint_out("last_good", good), best and _checkpoint_out("best", best))
     return [each for each in found if each]

@@ -137,12 +137,9 @@ class Layers:
                 self.look_away()
 
     def _take(self, step: int, calls: list[_Call], q_values: int) -> None:
-        early = [call for call in calls if call.is_before_draw]
-        # A policy that acts on Q-values is its own critic, whatever its layers are called.
-        named = (
-            [] if q_values else [c for c in early if not _is_critic(self.labels.get(c.layer, ""))]
-        )
-        acting = named or early
+        acting = [call for call in calls if call.is_before_draw]
+        if not q_values:  # else the policy is its own critic, whatever its layers are called
+            acting = [c for c in acting if not _is_critic(self.labels.get(c.layer, ""))] or acting
         if not acting:
             return
         self.policy = list(dict.fromkeys(call.layer for call in acting))

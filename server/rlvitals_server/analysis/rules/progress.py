@@ -186,12 +186,16 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return replace(now, learning="improving")
-    # A short curve's noise is hardly known, and its very climb passes for noise.
-    early, late = curve.means[: curve.size // 2], curve.means[-RECENT:]
-    is_rising = now.seems_higher and min(late) > max(early)
-    if (is_rising and curve.size < NOISE_GROUPS) or not _has_had_time(state, step, curve, window):
+    if _is_short_and_rising(curve, now) or not _has_had_time(state, step, curve, window):
         return now
     return replace(now, learning="flat")
+
+
+def _is_short_and_rising(curve: Curve, now: Standing) -> bool:
+    """Its noise is then hardly known, and its very climb passes for noise."""
+    if curve.size >= NOISE_GROUPS or not now.seems_higher:
+        return False
+    return min(curve.means[-RECENT:]) > max(curve.means[: curve.size // 2])
 
 
 def _fall(

@@ -26,7 +26,7 @@ class Predecessor:
     ending: str
     state: Snapshot
     source: str
-    is_same_process: bool = False
+    is_same_process: bool
 
 
 @dataclass

@@ -62,12 +62,13 @@ class StateLost(Rule):
             if window.previous.source != window.attempt.source:
                 before = replace(before, optimizer=None)
             # A loop that goes on to a new optimiser, as for a population's clones, means to.
-            is_meant = window.attempt.source == "loop" and window.previous.is_same_process
+            goes_on = ending == "finished" and window.previous.is_same_process
+            is_meant = goes_on and window.attempt.source == "loop"
             for loss in _losses(ending, before, event.data, window.attempt):
                 self.note_occurrence(event.step, self.settings.quiet_steps, loss.field)
                 self.fire(
                     event.step,
-                    "info" if is_meant and ending == "finished" else loss.severity,
+                    "info" if is_meant else loss.severity,
                     key=loss.field,
                     since=window.attempt.first_step,
                     title=loss.title,

@@ -92,7 +92,7 @@ class UpdateSize(Rule):
                 state["wait"] *= 4  # so that it cannot flap
                 self.resolve(step, series)
         elif len(large) >= LARGE_UPDATES:
-            self._report(series, step, large, len(state["recent"]), window)
+            self._report(series, step, large, window)
         elif size >= ALONE[series] * bound:
             self._report_one(series, step, at, size, "", window)
 
@@ -143,11 +143,9 @@ class UpdateSize(Rule):
             limit=limit,
         )
 
-    def _report(
-        self, series: str, step: int, large: list[list[Any]], among: int, window: Window
-    ) -> None:
+    def _report(self, series: str, step: int, large: list[list[Any]], window: Window) -> None:
         largest = number(max(size for _, size in large))
-        how_often = f"in {len(large)} of the last {among} updates"
+        how_often = f"in {len(large)} of the last {len(self.state[series]['recent'])} updates"
         if series == signals.APPROX_KL:
             title, limit = "Updates are far too large", self.settings.kl
             clipped = window.before(signals.CLIP_FRACTION, step)
