@@ -1,6 +1,6 @@
 """The trainer's extra CPU time and memory with every default probe.
 
-    python benchmarks/trainer_overhead.py [--pairs 5] [--in-turn] [--device cuda] [CASE ...]
+    python benchmarks/trainer_overhead.py [--pairs 5] [--in-turn] [CASE ...]
 
 The two trainings of a pair have one seed, and so do the same arithmetic. Each is the first in a
 process of its own, and its time is that of all its threads and child processes, from making the
@@ -9,8 +9,7 @@ callback to the end of its last send. The import of rlvitals is given apart.
 A shared machine's speed swings by more than is looked for. So the two run side by side on one core,
 where they take turns every few milliseconds and meet the same swings. Each then takes longer by the
 clock, so its timers are slowed to match, and fire as often for each step as they would alone.
-`--in-turn` runs one after the other with the clock left alone, as a user would. On CUDA that is the
-only way, and the calls that wait for the device are counted too. It needs Linux.
+`--in-turn` runs one after the other with the clock left alone, as a user would. It needs Linux.
 """
 
 import argparse
@@ -112,7 +111,6 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float  # at the peak
     import_seconds: float
-    device_waits: int
 
 
 def cpu_seconds() -> float:
@@ -120,10 +118,10 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def warm_up(device: str) -> float:
+def warm_up() -> float:
     """Kernels load on first use. Gives the seconds by the clock that a second of CPU time took."""
     clock, cpu = time.monotonic(), time.process_time()
-    PPO("MlpPolicy", "CartPole-v1", n_steps=256, device=device).learn(256)
+    PPO("MlpPolicy", "CartPole-v1", n_steps=256, device="cpu").learn(256)
     return (time.monotonic() - clock) / (time.process_time() - cpu)
 
 
@@ -136,24 +134,19 @@ def train(case: str, args: argparse.Namespace, url: str | None, together, result
 
     import_seconds = time.process_time() - started
     make, steps = CASES[case]
-    model = make(seed=0, device=args.device)
+    model = make(seed=0, device="cpu")
     together.wait()
-    slowness = warm_up(args.device)
+    slowness = warm_up()
     if not args.in_turn:
         slow_the_timers(slowness)
     gc.collect()
-    with warnings.catch_warnings(record=True) as caught:
-        if args.device == "cuda":
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-        together.wait()
-        started = cpu_seconds()
-        model.learn(args.steps or steps, callback=url and VitalsCallback(url=url, verbose=0))
-        courier.close_all()  # as the end of the process does
-        seconds = cpu_seconds() - started
+    together.wait()
+    started = cpu_seconds()
+    model.learn(args.steps or steps, callback=url and VitalsCallback(url=url, verbose=0))
+    courier.close_all()  # as the end of the process does
+    seconds = cpu_seconds() - started
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    waits = sum("synchronizing" in str(warning.message) for warning in caught)
-    results.send(Cost(seconds, megabytes, import_seconds, waits))
+    results.send(Cost(seconds, megabytes, import_seconds))
 
 
 def run_at_once(case: str, args: argparse.Namespace, urls: list) -> list[Cost]:
@@ -183,16 +176,13 @@ def measure(case: str, args: argparse.Namespace, url: str | None) -> None:
     extra = [watched.seconds / plain.seconds - 1 for plain, watched in pairs]
     seconds = statistics.median(plain.seconds for plain, _ in pairs)
     megabytes = max(watched.megabytes - plain.megabytes for plain, watched in pairs)
-    line = (
+    print(
         f"{case}: {statistics.median(extra):+.1%} ({min(extra):+.1%} to {max(extra):+.1%}), "
         f"{statistics.median(extra) * seconds * 1000:.0f} ms on {seconds:.1f} s; "
         f"at most {megabytes:+.0f} MB; "
-        f"import {statistics.median(cost.import_seconds for cost, _ in pairs) * 1000:.0f} ms"
+        f"import {statistics.median(cost.import_seconds for cost, _ in pairs) * 1000:.0f} ms",
+        flush=True,
     )
-    if args.device == "cuda":
-        plain, watched = (cost.device_waits for cost in pairs[0])
-        line += f"; waits for the device {plain:,} without and {watched:,} with"
-    print(line, flush=True)
 
 
 def main() -> None:
@@ -204,11 +194,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="for every case, in place of its own")
     parser.add_argument("--in-turn", action="store_true", help="not side by side")
     parser.add_argument("--control", action="store_true", help="no callback on either side")
-    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    args.in_turn |= args.device != "cpu"
     torch.set_num_threads(1)
-    warm_up("cpu")
+    warm_up()
     with tempfile.TemporaryDirectory() as home:
         server = Server(Path(home))
         with contextlib.nullcontext() if args.control else server:

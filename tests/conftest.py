@@ -20,7 +20,8 @@ from support.servers import LiveServer, LocalApi
 hypothesis_settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-collect_ignore = ["frameworks"]  # `python run.py frameworks` runs those
+# `python run.py frameworks` runs the first, and the second needs a GPU.
+collect_ignore = ["frameworks"] + ["cuda"] * (os.environ.get("TEST_DEVICE") != "cuda")
 
 
 def pytest_collection_finish():

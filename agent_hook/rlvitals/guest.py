@@ -48,7 +48,10 @@ def say_once(topic: str, message: str) -> None:
 
 
 def report_fault(place: str, error: Exception) -> None:
-    if place not in faults:
+    # After a failed assertion on a GPU, every call to it raises.
+    if isinstance(error, RuntimeError) and str(error).startswith(("CUDA error", "CUDA out of")):
+        say_once("gpu", "the GPU has failed or is full, so some of the latest readings are missing")
+    elif place not in faults:
         faults[place] = error
         say(f"a fault of our own in {place}: {error!r}. Training is not affected.")
 

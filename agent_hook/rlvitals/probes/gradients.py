@@ -19,8 +19,8 @@ from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_ar
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer, frozen
 
-# On the CPU, an optimiser's weights are measured after each of so many first steps, and then at
-# each drain. A non-finite weight spoils the next gradient, at which they are measured at once.
+# An optimiser's weights are measured after each of so many first steps, and then at each drain. A
+# non-finite weight spoils the next gradient, at which they are measured as soon as that is known.
 CLOSELY_WATCHED_STEPS = 32
 
 _Share = Literal["all", "part"] | None
@@ -136,7 +136,7 @@ class GradientProbe:
                 # means that the last step was skipped, as mixed precision does on an overflow.
                 if watched.clipped_from in (None, clip := (id(parameters[0]), is_by_value)):
                     watched.clipped_from = clip
-                    is_given = share == "all" and norm is not None and norm.is_cpu
+                    is_given = share == "all" and type(norm) is Tensor and norm.is_cpu
                     if is_given and math.isfinite(size := norm.item()):  # type: ignore[union-attr]
                         watched.gradients = size * size
                     else:
@@ -194,7 +194,7 @@ class GradientProbe:
         row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
         if watched.may_scale:
             row.skipped, row.scale = map(vars(watched.optimizer).get, ("found_inf", "grad_scale"))
-        if type(gradients) is float and watched.closely_watched <= 0:
+        if not isinstance(gradients, Measure) and watched.closely_watched <= 0:
             watched.unmeasured = row
         else:
             watched.closely_watched -= 1
@@ -224,14 +224,14 @@ class GradientProbe:
         arrays = as_arrays([parameter.detach() for parameter in watched.parameters])
         return measure_now(arrays) if arrays else self._defer(watched.parameters)
 
-    def _defer(self, tensors: list[Tensor]) -> Deferred:
+    def _defer(self, tensors: list[Tensor]) -> Reading:
         with self._hub.lock:
             return self._meter.measure(tensors)
 
     def drain(self, out: Buffer) -> None:
         while self._bad_at_start:
             step, watched, measure = self._bad_at_start.pop(0)
-            self._describe(out, step, "weights", watched, watched.parameters[measure.first_bad])
+            self._describe(out, step, "weights", watched, watched.parameters, measure)
             out.add_columns([step], {signals.NONFINITE_WEIGHTS: [measure.nonfinite]})
         self._catch_up()
         rows = [row for row in take_all(self._pending) if not row.skipped]
@@ -244,13 +244,12 @@ class GradientProbe:
         bad = sum(watched.weights.nonfinite for watched in everyone)
         for row, gradient in zip(rows, gradients, strict=True):
             if gradient.nonfinite:
-                culprit = row.owners[gradient.first_bad]
-                self._describe(out, row.step, "gradient", row.watched, culprit)
+                self._describe(out, row.step, "gradient", row.watched, row.owners, gradient)
             if row.weights is not None:
                 weight = row.watched.weights = next(weights)
                 if weight.nonfinite:
-                    culprit = row.watched.parameters[weight.first_bad]
-                    self._describe(out, row.step, "weights", row.watched, culprit)
+                    owners = row.watched.parameters
+                    self._describe(out, row.step, "weights", row.watched, owners, weight)
                 bad = sum(watched.weights.nonfinite for watched in everyone)
                 # Several optimisers may hold the same weights.
                 for watched in everyone:
@@ -294,7 +293,15 @@ class GradientProbe:
         return min(self._rates.values())
 
     def _describe(
-        self, out: Buffer, step: int, what: events.Spoilt, watched: _Watched, parameter: Tensor
+        self,
+        out: Buffer,
+        step: int,
+        what: events.Spoilt,
+        watched: _Watched,
+        owners: list[Tensor],
+        measure: Measure,
     ) -> None:
-        data = events.Nonfinite(what, optimizer=watched.name, layer=self._names.get(id(parameter)))
+        layer = self._names.get(id(owners[measure.first_bad]))
+        data = events.Nonfinite(what, optimizer=watched.name, layer=layer)
+        data.counts_tensors = measure.counts_tensors or None
         self._hub.describe_nonfinite(out, step, data)

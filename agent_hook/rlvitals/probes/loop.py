@@ -1,6 +1,7 @@
 """The probes behind `Run.watch`, `Run.logits` and `Run.inputs`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.outputs import LogitProbe
+from rlvitals.probes.transit import Transit
 from rlvitals.recording.attempt import Attempt
 
 
@@ -19,7 +21,8 @@ class LoopProbes:
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
         self._gradients = GradientProbe(self.hub)
         self._optimizers, self._has_logits = 0, False
-        self.hub.probes += [self._inputs, self._logits, self._gradients]
+        self._transit = Transit(self.hub, attempt.note)
+        self.hub.probes += [self._transit, self._inputs, self._logits, self._gradients]
         attempt.on_tick.append(self.hub.drain_if_overdue)
         attempt.on_end.append(self._end)
 
@@ -41,13 +44,21 @@ class LoopProbes:
         self.hub.drain_if_due()
 
     def inputs(self, observation: Any, reward: Any) -> None:
+        parts = observation.values() if isinstance(observation, dict) else [observation]
+        add = partial(self._add_inputs, self.hub.counter())
+        if on_gpu := [part for part in (reward, *parts) if getattr(part, "is_cuda", False)]:
+            self._transit.send(on_gpu[0].device, add, observation, reward)
+        else:
+            add(observation, reward)
+        self.hub.drain_if_due()
+
+    def _add_inputs(self, step: int, observation: Any, reward: Any) -> None:
         rewards = _on_host(reward)
         parts = observation if isinstance(observation, dict) else {"": observation}
-        arrays = {key: _on_host(part) for key, part in parts.items()}
+        arrays = {key: _on_host(part) for key, part in parts.items() if part is not None}
         if rewards.ndim == 0:  # one env
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
-        self._inputs.add(self.hub.counter(), arrays, rewards.astype(float))
-        self.hub.drain_if_due()
+        self._inputs.add(step, arrays, rewards.astype(float))
 
     def _end(self, *_: object) -> None:
         self._gradients.remove()

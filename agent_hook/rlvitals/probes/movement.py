@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from rlvitals.guest import harmless
 from rlvitals.probes.hub import Hub, Schedule, take_all
+from rlvitals.probes.shards import own_part
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
@@ -43,7 +44,8 @@ class MovementProbe:
 
     def _measure(self, weights: list[Tensor]) -> None:
         device = weights[0].device
-        parts = [w.detach().ravel()[:: 1 + w.numel() // SAMPLED_VALUES].to(device) for w in weights]
+        own = (own_part(weight).detach().ravel() for weight in weights)
+        parts = [values[:: 1 + len(values) // SAMPLED_VALUES].to(device) for values in own]
         earlier, self._sample = self._sample, torch.cat(parts).float()
         if earlier is None or earlier.shape != self._sample.shape or earlier.device != device:
             return

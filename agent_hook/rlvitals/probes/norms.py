@@ -2,27 +2,35 @@
 
 import inspect
 import math
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors
+
+from rlvitals.probes.shards import own_part
 
 # Enough for a few hundred steps of a small network between reductions.
-HELD_DEVICE_BYTES = 32 * 2**20
+HELD_DEVICE_BYTES = 16 * 2**20
+# A larger network is not copied, since the training may need all of the device's memory.
+COPIED_VALUES = 2**20
 
 
 class Measure(NamedTuple):
     square: float  # of the norm
     nonfinite: int = 0
     first_bad: int = 0  # the index of the first tensor with a non-finite value
+    counts_tensors: bool = False  # and not their values
 
 
 class Deferred:
     """A measure that is still on its device."""
 
-    def __init__(self, sizes: list[int]) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: list[int], counts_tensors: bool) -> None:
+        self.sizes, self.counts_tensors = sizes, counts_tensors
         self.figures: Tensor | None = None  # shared with those reduced together
         self.row = 0
 
@@ -39,7 +47,7 @@ def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
         return None
     try:
         return list(map(Tensor.numpy, tensors))
-    except (TypeError, RuntimeError):  # bfloat16, sparse, on another device or part of a graph
+    except (TypeError, RuntimeError):  # bfloat16, sparse, sharded or part of a graph
         return None
 
 
@@ -53,6 +61,19 @@ def measure_now(arrays: list[Any]) -> float | Measure:
     return Measure(square, int(sum(counts)), int(np.argmax(np.array(counts) > 0)))
 
 
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    device = tensors[0].device
+    together = [each if each.device == device else each.to(device) for each in tensors]
+    flat: Tensor = _flatten_dense_tensors(together)  # type: ignore[no-untyped-call]
+    return flat if together[1:] else flat.clone()
+
+
+def _norms(tensors: list[Tensor]) -> Tensor:
+    """Where a norm overflows, the largest value stands in, so that it is finite if they all are."""
+    norms, largest = (_joined(torch._foreach_norm(tensors, order)) for order in (2, math.inf))
+    return largest.where(norms.isinf(), norms)
+
+
 class DeviceMeter:
     """Copies tensors into one flat tensor, which is a single launch, and reduces many at once."""
 
@@ -60,14 +81,16 @@ class DeviceMeter:
         self._held: list[tuple[Deferred, Tensor]] = []
         self._held_bytes = 0
 
-    def measure(self, tensors: list[Tensor]) -> Deferred:
+    def measure(self, tensors: list[Tensor]) -> Reading:
         with torch.no_grad():
-            device = tensors[0].device
-            dense = [t.coalesce().values() if t.is_sparse else t for t in tensors]
-            flat = torch.cat(
-                [t.reshape(-1) if t.device == device else t.to(device).reshape(-1) for t in dense]
-            )
-        deferred = Deferred([tensor.numel() for tensor in dense])
+            dense = [t.coalesce().values() if t.is_sparse else own_part(t) for t in tensors]
+            sizes = list(map(Tensor.numel, dense))
+            if not (total := sum(sizes)):  # another rank has them all
+                return 0.0
+            if is_large := total > COPIED_VALUES:
+                dense, sizes = list(compress(dense, sizes)), [min(1, size) for size in sizes]
+            flat = _norms(dense) if is_large else _joined(dense)
+        deferred = Deferred(sizes, is_large)
         self._held.append((deferred, flat))
         self._held_bytes += flat.numel() * flat.element_size()
         if self._held_bytes >= HELD_DEVICE_BYTES:
@@ -104,5 +127,5 @@ class DeviceMeter:
             largest, scaled, count, position = fetched[id(measure.figures)][measure.row]
             norm = largest if math.isinf(largest) else largest * scaled
             first_bad = np.cumsum(measure.sizes).searchsorted(position, "right") if count else 0
-            settled.append(Measure(norm * norm, int(count), int(first_bad)))
+            settled.append(Measure(norm * norm, int(count), int(first_bad), measure.counts_tensors))
         return settled

@@ -11,6 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
+from rlvitals.probes.shards import own_part
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
@@ -50,7 +51,7 @@ class TensorProbe:
                 layout += part.shape, part.dtype
                 row.append(part.tobytes())
             elif part is not None:
-                row.append(held := torch.as_tensor(part))
+                row.append(held := own_part(torch.as_tensor(part)))
                 layout += held.shape, None
         if layout != self._layout:
             with self._hub.lock:

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlvitals.probes.shards import own_part
 from rlvitals.protocol import events
 
 # Of each tensor. Any update changes nearly all of its values.
 DIGESTED_VALUES = 4096
+CHECKED_AT_ONCE = 2**22  # which takes some of the device's memory
 # Fewer biases may lie anywhere by chance. And a multiple of the largest weight that PyTorch starts.
 TELLING_BIASES, OWN_START = 32, 1.5
 
@@ -35,14 +37,16 @@ def snapshot(
 def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weights:
     checksum, finite = 0, True
     for parameter in parameters:
-        values = parameter.detach()
+        values = own_part(parameter).detach()
         if values.is_cpu and values.dtype is torch.float32:
             array = values.numpy().ravel()
             with np.errstate(all="ignore"):
                 sound = math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
             sample = array[:: 1 + array.size // DIGESTED_VALUES]
         else:
-            sound = bool(values.isfinite().all())
+            sound = all(
+                part.isfinite().all() for part in torch.split(values.ravel(), CHECKED_AT_ONCE)
+            )
             sample = values.ravel()[:: 1 + values.numel() // DIGESTED_VALUES].float().cpu().numpy()
         checksum, finite = zlib.crc32(sample.tobytes(), checksum), finite and sound
     return events.Weights(f"{checksum:08x}", updates, finite)
@@ -51,14 +55,16 @@ def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weight
 def looks_untrained(network: Any) -> bool:
     """`load_state_dict` into a new model leaves its counters at 0, so only the values can tell."""
     layers = network.modules() if isinstance(network, nn.Module) else ()
-    return sum(_vote(x) for x in layers if isinstance(x, nn.Linear) and x.weight.numel()) >= 0
+    linear = [layer for layer in layers if isinstance(layer, nn.Linear)]
+    return sum(_vote(layer) for layer in linear if own_part(layer.weight).numel()) >= 0
 
 
 def _vote(layer: nn.Linear) -> int:
     """For its being untouched. Trainers start biases at zero, and PyTorch spreads all values
     evenly up to 1 / sqrt(inputs).
     """
-    weight, bias = layer.weight.detach(), layer.bias
+    weight = own_part(layer.weight).detach()
+    bias = None if layer.bias is None else own_part(layer.bias)
     rounding = torch.finfo(weight.dtype).eps if weight.is_floating_point() else 0
     bound = (1 + rounding) / math.sqrt(layer.in_features)
     largest = float(weight.abs().max()) / bound

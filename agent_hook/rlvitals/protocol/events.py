@@ -292,6 +292,7 @@ class Nonfinite(EventData):
     # Of a gradient or weights
     optimizer: str | None = None
     layer: str | None = None
+    counts_tensors: bool | None = None  # in place of values, for a large network on a GPU
     recording: dict[str, str] | None = None
 
 

@@ -48,6 +48,9 @@ def frozen(value: Any) -> Any:
     if hasattr(value, "detach"):
         if value.numel() != 1:
             return value.shape
+        # To add up each rank's part, all of them would have to ask at the same moment.
+        if not all(each.is_replicate() for each in getattr(value, "placements", ())):
+            return "sharded"
         return value.item() if value.device.type == "cpu" else value.detach().clone()
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):  # what lies under the mask is no measurement

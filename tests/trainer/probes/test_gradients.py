@@ -5,10 +5,12 @@ from itertools import count
 import pytest
 import torch
 
+from rlvitals.probes import norms
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
+from support.models import DEVICE
 
 
 def measured(weight, optimizers, step):
@@ -75,3 +77,20 @@ def test_weights_count_once_however_many_optimisers_hold_them(weight):
 def test_an_optimiser_that_is_never_stepped_does_not_take_the_main_series(weight):
     idle, used = (torch.optim.SGD([weight], 0.1) for _ in range(2))
     assert measured(weight, [idle, used], used.step)[signals.GRAD_NORM] == [100] * 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("most_copied", [10, 1000])
+def test_a_network_too_large_to_copy_is_measured_by_its_tensors(monkeypatch, dtype, most_copied):
+    monkeypatch.setattr(norms, "COPIED_VALUES", most_copied)
+    meter, readings = norms.DeviceMeter(), []
+    for value in (0.0, 2.0**100, torch.inf, torch.nan):
+        tensors = [torch.ones(size, dtype=dtype, device=DEVICE) for size in (16, 0, 11)]
+        tensors[2][:2] = value
+        readings.append(meter.measure(tensors))
+        tensors[2].zero_()
+    usual, huge, *bad = meter.settle(readings)
+    assert (usual.square, usual.nonfinite) == (pytest.approx(25), 0)
+    assert 2.0**199 < huge.square < 2.0**202 and not huge.nonfinite
+    is_large = most_copied == 10
+    assert [each[1:] for each in bad] == [(1 if is_large else 2, 2, is_large)] * 2

@@ -11,6 +11,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from rlvitals.guest import harmless
 from rlvitals.integrations.sb3 import state
 from rlvitals.integrations.sb3.finite import NonFiniteError
 from rlvitals.protocol import events
@@ -74,7 +75,8 @@ def describe(
     model: Any, error: BaseException, actions: Iterable[tuple[int, Any]] = ()
 ) -> events.Crash:
     """`actions` are the latest that the env was given, each with the counter after its step."""
-    found, workers, weights = phase(error), _dead_workers(error), state.weights(model)
+    found, workers = phase(error), _dead_workers(error)
+    weights = harmless(state.weights)(model)  # a GPU that has failed gives none
     env = None
     if found == "env":
         env = workers[0].index if workers else env_index(error)
@@ -84,8 +86,8 @@ def describe(
     crash = replace(
         crashes.describe(error),
         phase=found,
-        weights_finite=weights.finite,
-        updates=weights.updates,
+        weights_finite=weights.finite if weights else None,
+        updates=int(model._n_updates),
         counter=model.num_timesteps,
         env_index=env,
         workers=workers,

@@ -163,7 +163,8 @@ class Recorder:
             files[f"the last {quality} checkpoint"] = (snapshots.CHECKPOINT, good.save)
             if good.normaliser is not None:
                 files["its normaliser"] = ("vecnormalize.pkl", good.normaliser.save)
-        arrays = dict(_arrays("", evidence))
+        # The checkpoint outlives a GPU that has failed, though a batch does not.
+        arrays = harmless(lambda: dict(_arrays("", evidence)))()
         if arrays and sum(array.nbytes for array in arrays.values()) <= self._room:
             files[label] = (name, lambda path: np.savez(path, **arrays))
         if files:

@@ -1,11 +1,14 @@
 """How a script turns what its policy drew into the action that the env gets."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from rlvitals.integrations.torch_loop.steps import on_host
 from rlvitals.probes.inputs import Array, centre_and_half_width
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Mapping = Literal["direct", "scaled", "squashed", "unknown"]
 STEPS_TO_TELL = 32
@@ -31,11 +34,15 @@ class ActionMapping:
         self._tries = STEPS_TO_TELL
         self.kind, self.is_settled = self._possible[0], False
 
-    def raw(self, action: Any, drawn: Array | None, envs: int) -> Array:
+    def raw(self, action: Any, sample: "Tensor | None", envs: int) -> Array:
         """The action as it would be without clipping, in the env's units, with a row for each."""
-        if drawn is None:
+        if sample is None:
             return _rows(action, envs)
-        drawn = drawn.reshape(envs, -1)
+        if self.is_settled and not sample.is_cpu:  # it need only be fetched if it was clipped
+            taken = _rows(action, envs)
+            if not (abs(abs(taken - self._centre) / self._half - 1) < 1e-4).any():
+                return taken
+        drawn: Array = sample.float().numpy(force=True).reshape(envs, -1)
         if not self.is_settled:
             self._tries -= 1
             if np.isfinite(drawn).all():

@@ -1,13 +1,15 @@
 """The probes on the envs that a loop trains in."""
 
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlvitals.integrations.torch_loop import description
+from rlvitals.integrations.torch_loop import description, steps
 from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
+from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
 from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.probes.envs import EnvProbe
@@ -17,9 +19,14 @@ from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
 
+if TYPE_CHECKING:
+    from rlvitals.probes.transit import Transit
+
+NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
+
 
 class EnvTaps:
-    def __init__(self, hub: Hub, env: Any) -> None:
+    def __init__(self, hub: Hub, env: Any, note: Callable[[str], object]) -> None:
         self.observation_space, self.action_space = description.spaces_of(env)
         self.description = description.of_env(env)
         # How many actions there are, if it takes one of several.
@@ -28,7 +35,8 @@ class EnvTaps:
         self._first_shapes: list[tuple[str, list[int]]] = []
         self.bounds = bounds_of(self.action_space)
         self.mapping = self.bounds and ActionMapping(self.bounds)
-        self._hub, self._episodes = hub, Episodes()
+        self._hub, self._note, self._episodes = hub, note, Episodes()
+        self._transit: Transit | None = None
         self._tallies: dict[int, tuple[weakref.ref[Any], Tally]] = {}
         self._reduced = Buffer()
         self._inputs: InputProbe | None = None
@@ -89,8 +97,37 @@ class EnvTaps:
         self._tallies[id(env)] = weakref.ref(env), tally
         return tally
 
-    def add(self, at: int, tally: Tally, step: Step, drawn: Array | None) -> None:
-        """`drawn` is the policy's sample, if its actions are continuous."""
+    def read(self, tally: Tally, call: Call, result: Any) -> Step | None:
+        try:
+            step = steps.read_step(call, result, bool(tally.width))
+        except steps.Unreadable as why:
+            self._note(f"The env's steps are counted but not measured, since {why}.")
+            return None
+        if not (step.observation or self.has_observations):
+            self._note(NO_OBSERVATIONS)
+        return step
+
+    def fetch(self, gpu: Any, at: int, tally: Tally, call: Call, result: Any, drawn: Any) -> None:
+        """A step that is on a GPU is added once it has arrived."""
+        if self._transit is None:
+            from rlvitals.probes.transit import Transit
+
+            self._transit = Transit(self._hub, self._note)
+
+        def add(result: Any, args: tuple[Any, ...], drawn: Any) -> None:
+            if step := self.read(tally, replace(call, args=args), result):
+                self.add(at, tally, step, drawn)
+
+        # The info stays behind, since it may hold every observation once more.
+        values = result[: max(3, len(result) - 1)]
+        self._transit.send(gpu, add, (*values, {}), call.args or [steps.action_of(call)], drawn)
+
+    def _catch_up(self) -> None:
+        if self._transit:
+            self._transit.deliver()
+
+    def add(self, at: int, tally: Tally, step: Step, drawn: Any) -> None:
+        """`drawn` is the tensor that the policy drew, if its actions are continuous."""
         began, envs = tally.add(at, step), len(step.rewards)
         if step.envs is not None and list(step.envs) != list(range(tally.width or 1)):
             self._is_regular = False
@@ -105,7 +142,7 @@ class EnvTaps:
         inputs.add(at, seen, step.rewards, action, None, step.replaced or None, began)
 
     def add_usual(
-        self, at: int, tally: Tally, seen: Array, rewards: Array, action: Any, drawn: Array | None
+        self, at: int, tally: Tally, seen: Array, rewards: Array, action: Any, drawn: Any
     ) -> None:
         """A step of all of an env's envs, in `usual_shape`, at which no episode begins or ends."""
         assert self._inputs
@@ -114,10 +151,23 @@ class EnvTaps:
         taken = self.mapping.raw(action, drawn, len(rewards)) if self.mapping else None
         self._inputs.add(at, seen, rewards, taken)
 
-    def reset(self, at: int, tally: Tally, envs: Sequence[int] | None, first: Observation) -> None:
+    def reset(self, at: int, call: Call, result: Any) -> None:
+        self._catch_up()
+        tally = self.tally(call.env)
+        try:
+            envs, first = steps.read_reset(call, result, bool(tally.width))
+        except steps.Unreadable as why:
+            self._note(f"The env is not measured, since {why}.")
+            return
         tally.reset(at, envs)
         if first:
             (self._inputs or self._inputs_for(first)).check_first(at, first)
+
+    def forget(self, env: Any) -> None:
+        """Something other than the training has stepped it."""
+        if tally := self.known(env):
+            self._catch_up()
+            tally.forget()
 
     def _inputs_for(self, observation: Observation) -> InputProbe:
         """A probe reduces many steps at once, so all of its steps must have one shape."""
@@ -141,6 +191,7 @@ class EnvTaps:
             data.env = None
 
     def drain(self, out: Buffer) -> None:
+        self._catch_up()
         out.items.extend(take_all(self._reduced.items))
         if self._inputs:
             self._inputs.drain(out)

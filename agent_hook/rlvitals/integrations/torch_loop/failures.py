@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from rlvitals.guest import harmless
 from rlvitals.integrations.torch_loop import steps
 from rlvitals.protocol import events
 from rlvitals.recording import crashes
@@ -58,8 +59,13 @@ class Failures:
                 actions.append((counter + envs, self._env_error[1]))
         elif "backward" in names:
             crash.phase = "update"
-        crash.actions = [
-            events.TakenAction(step, crashes.listed(steps.on_host(action), None))
-            for step, action in actions
-        ]
+        crash.actions = _listed(actions) or []
         return crash
+
+
+@harmless  # a GPU that has failed gives none
+def _listed(actions: list[tuple[int, Any]]) -> list[events.TakenAction]:
+    return [
+        events.TakenAction(step, crashes.listed(steps.on_host(action), None))
+        for step, action in actions
+    ]

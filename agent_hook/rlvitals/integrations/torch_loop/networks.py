@@ -18,7 +18,6 @@ from rlvitals.probes.compiled import has_compiled
 from rlvitals.probes.distributions import DistributionProbes, Draw
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
-from rlvitals.probes.inputs import Array
 from rlvitals.probes.layers import SaturationProbe, has_normalising_layer
 from rlvitals.probes.movement import MovementProbe
 from rlvitals.probes.temperature import TemperatureProbe
@@ -114,7 +113,7 @@ class Networks:
             digested.fresh = not digested.updates and weights.looks_untrained(nn.ModuleList(layers))
         return state
 
-    def acted(self, step: int, envs: int, action: Any, taps: EnvTaps) -> Array | None:
+    def acted(self, step: int, envs: int, action: Any, taps: EnvTaps) -> Tensor | None:
         """Measure the draws behind an action. Returns a continuous sample."""
         size = action.size if type(action) is np.ndarray else steps.size_of(action)
         draws, total, first = self._draws, 0, 0
@@ -136,8 +135,7 @@ class Networks:
                 self._note_means(last.output, taps)
             if taps.mapping.kind in ("squashed", "unknown"):
                 return None
-        # Reading it from a GPU costs nothing more, since the script has just waited for it too.
-        return last.sample.float().numpy(force=True)
+        return last.sample
 
     def _note_means(self, means: Tensor, taps: EnvTaps) -> None:
         if self._saturation is None and taps.mapping and taps.mapping.kind != "unknown":

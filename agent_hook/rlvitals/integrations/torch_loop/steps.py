@@ -92,6 +92,14 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
     return observation, rewards
 
 
+def gpu_of(result: Any) -> Any:
+    """The device of a step's observation or rewards, if they can be fetched from it in passing."""
+    if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
+        return None
+    parts = (result[1], *(result[0].values() if isinstance(result[0], Mapping) else result[:1]))
+    return next((part.device for part in parts if getattr(part, "is_cuda", False)), None)
+
+
 def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
         raise Unreadable("its step does not return 3 to 5 values")
@@ -175,9 +183,9 @@ def size_of(action: Any) -> int:
 def _array(value: Any) -> Array:
     if not hasattr(value, "is_cpu"):
         return np.asarray(value)
-    if not value.is_cpu:
-        raise Unreadable("its tensors are on a GPU, and reading them would hold up every step")
-    return np.asarray((value.float() if value.is_floating_point() else value).detach())
+    if not (value.is_cpu or value.is_cuda):
+        raise Unreadable("its tensors are on a device that every step would have to wait for")
+    return np.asarray(on_host(value.float() if value.is_floating_point() else value))
 
 
 def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:

@@ -46,7 +46,6 @@ NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
     "its logits and σ are not measured."
 )
-NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
 RESCALED = "Its rewards are rescaled, so episodes that no wrapper reports are left out."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
@@ -102,13 +101,13 @@ class Training:
         """Something other than this training has acted."""
         if self.networks:
             self.networks.layers.look_away()
-        if tally := self._envs and self._envs.known(env):
-            tally.forget()
+        if self._envs:
+            self._envs.forget(env)
 
     # Rollouts
 
     def _taps(self, env: Any) -> EnvTaps:
-        self._envs = self._envs or EnvTaps(self._hub, env)
+        self._envs = self._envs or EnvTaps(self._hub, env, self.note)
         return self._envs
 
     def _networks(self) -> "Networks | None":
@@ -120,12 +119,7 @@ class Training:
         return self.networks
 
     def reset(self, call: Call, result: Any) -> None:
-        taps = self._taps(call.env)
-        tally = taps.tally(call.env)
-        try:
-            taps.reset(self.counter, tally, *steps.read_reset(call, result, bool(tally.width)))
-        except steps.Unreadable as why:
-            self.note(f"The env is not measured, since {why}.")
+        self._taps(call.env).reset(self.counter, call, result)
 
     def step(self, call: Call, result: Any) -> None:
         now, taps = time.perf_counter(), self._envs or self._taps(call.env)
@@ -135,9 +129,10 @@ class Training:
         self._stepped_at, self.has_waited = now, False
         tally = taps.tally(call.env)
         usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
-        step = None
+        step = gpu = None
         if not (usual and usual[0].shape == taps.usual_shape):
-            usual, step = None, self._read(call, result, bool(tally.width))
+            usual, gpu = None, steps.gpu_of(result)
+            step = None if gpu else taps.read(tally, call, result)
         width = self.width = len(step.rewards) if step else tally.width or 1
         at = self.counter = self.counter + width
         drawn, action = None, call.args[0] if call.args else steps.action_of(call)
@@ -160,17 +155,10 @@ class Training:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
             taps.add(at, tally, step, drawn)
-            if not taps.has_observations:
-                self.note(NO_OBSERVATIONS)
+        elif gpu:
+            taps.fetch(gpu, at, tally, call, result, drawn)
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()
-
-    def _read(self, call: Call, result: Any, is_batch: bool) -> steps.Step | None:
-        try:
-            return steps.read_step(call, result, is_batch)
-        except steps.Unreadable as why:
-            self.note(f"The env's steps are counted but not measured, since {why}.")
-            return None
 
     def note_refusal(self, draw: "Draw") -> None:
         if networks := self.networks or self._networks():
@@ -233,6 +221,7 @@ class Training:
             self.networks.before_update(self._method.replays)
         self._updated_at = self.counter
 
+    @harmless
     def _watch_optimizers(self) -> None:
         while self.optimizers and (networks := self._networks()):
             if not networks.watch(self.optimizers.pop(0)):

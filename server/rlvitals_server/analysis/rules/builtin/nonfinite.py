@@ -169,10 +169,12 @@ class _NonfiniteInside(_Nonfinite):
             inputs = " The env had returned a non-finite value before."
         elif None not in bad_inputs:
             inputs = " Observations and rewards were all finite until then."
+        values = _values(count)
+        if data.counts_tensors:
+            values = f"Values in {count:,.0f} {'tensor' if count == 1 else 'tensors'} are"
         return {
             "title": self.title,
-            "summary": f"{_values(count)} NaN or infinite{layer}.{inputs} "
-            f"{self.consequence_in(window)}",
+            "summary": f"{values} NaN or infinite{layer}.{inputs} {self.consequence_in(window)}",
             "advice": "Mend what went wrong first, and restart from a checkpoint from before it. "
             "If nothing came before this, lower the learning rate, and look for a logarithm, "
             "square root or division in your own layers or losses.",

@@ -1,0 +1,96 @@
+"""Tensors that are not simply in this process's memory. `tests/cuda` has a real GPU."""
+
+import sys
+
+import pytest
+
+from rlvitals.protocol import signals
+from support.scripts import call
+from support.trainings import alarms, alert, events, values
+
+SHARDED = """
+import datetime, os, sys, time, gymnasium as gym, rlvitals, torch
+from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
+def train(rank):
+    if rank == 0:
+        rlvitals.attach("job")
+    distributed.init_process_group(
+        "gloo", f"file://{os.getcwd()}/meeting", datetime.timedelta(seconds=30), 2, rank
+    )
+    policy = nn.Sequential(nn.Linear(4, 33), nn.Tanh(), nn.Linear(33, 2))
+    fully_shard(policy, mesh=distributed.init_device_mesh("cpu", (2,)))
+    optimizer, env = torch.optim.Adam(policy.parameters()), gym.make("CartPole-v1")
+    for _ in range(150):
+        choice = torch.distributions.Categorical(logits=policy(torch.as_tensor(env.reset()[0])))
+        env.step(int(action := choice.sample()))
+        choice.log_prob(action).backward()
+        nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
+        optimizer.step(), optimizer.zero_grad()
+    distributed.barrier(), distributed.destroy_process_group()
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+if os.fork() == 0:
+    train(1), os._exit(0)
+train(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and names the loopback device")
+def test_a_rank_reads_its_own_shards_without_the_others(server, tmp_path):
+    done = call(server, tmp_path, sys.executable, "-c", SHARDED)
+    assert done.returncode == 0, done.stderr
+    assert len(values(server, "job", signals.GRAD_NORM)) == 150
+    assert not alarms(server, "job")
+
+
+SIMULATED = """
+import sys, types, rlvitals, torch
+from rlvitals.integrations.torch_loop import steps
+from support import gpu_loop
+if sys.argv[1] == "late":  # nothing arrives until it is waited for
+    event = types.SimpleNamespace(query=bool, synchronize=bool)
+    torch.cuda.current_stream = lambda _: types.SimpleNamespace(record_event=lambda: event)
+    steps.gpu_of = lambda result: result[1].device
+rlvitals.attach(sys.argv[1])
+gpu_loop.DEVICE = "cpu"
+gpu_loop.train(gpu_loop.Settings("simulator", num_envs=8, updates=7, fault="nan"))
+"""
+
+
+def test_steps_that_arrive_late_read_as_those_that_are_at_hand(server, tmp_path):
+    for name in ("late", "direct"):
+        assert call(server, tmp_path, sys.executable, "-c", SIMULATED, name).returncode == 0
+    for name in (signals.OBS_MAX, signals.REWARD_MIN, signals.ACTION_SCALE, signals.EPISODE_RETURN):
+        assert values(server, "late", name)
+        assert repr(server.points("late", name)) == repr(server.points("direct", name))
+    assert "[30] is NaN in env 7" in alert(server, "late", "nonfinite_observation")["summary"]
+
+
+FAILING = """
+import sys, rlvitals, torch
+from support import gpu_loop, models
+class Failed(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__ in ("numpy", "cpu", "item", "tolist", "__bool__", "to"):
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        return function(*args, **kwargs or {})
+def edit(env, *step):
+    if env.total == 100:
+        Failed().__enter__()
+    return step
+rlvitals.attach("job")
+if sys.argv[1] == "model":
+    models.tiny("PPO", models.noise_envs(models.DISCRETE, models.VECTOR, edit, n_envs=1)).learn(999)
+gpu_loop.fill_the_memory, gpu_loop.DEVICE = Failed().__enter__, "cpu"
+gpu_loop.train(gpu_loop.Settings(fault="memory"))
+"""
+
+
+@pytest.mark.parametrize(("trainer", "step"), [("model", 100), ("loop", 7 * 32 * 4)])
+def test_a_crash_is_described_though_no_tensor_can_be_read(server, tmp_path, trainer, step):
+    done = call(server, tmp_path, sys.executable, "-c", FAILING, trainer)
+    assert done.stderr.count("the GPU has failed") == 1
+    (crash,) = events(server, "job", "exception")
+    assert crash["counter"] == step
+    assert server.run("job")["verdict"] == "A check failed on the GPU"
+    assert trainer == "loop" or "the last good checkpoint" in crash["recording"]
