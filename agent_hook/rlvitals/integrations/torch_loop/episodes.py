@@ -120,7 +120,9 @@ class Tally:
         if not (self.beginning or step.ended):
             return began
         envs = range(len(step.rewards)) if step.envs is None else step.envs
-        for row, env in enumerate(envs):
+        # Of thousands of envs, few begin at any one step.
+        rows = [(env, env) for env in self.beginning] if step.envs is None else enumerate(envs)
+        for row, env in rows:
             if env in self.beginning:
                 began[row] = self.beginning.pop(env)
                 if self._resets_at_next_step and self._lengths[env] == 1:
