@@ -64,6 +64,8 @@ class Hub:
         self.counter = counter
         self.probes: list[Probe] = []
         self.lock = threading.RLock()
+        # A CUDA graph's replay writes over them, and `torch.compile` may use one.
+        self.outputs_may_change = True
         self._drains = 0
         self._wait()
         # Called with the data of each `nonfinite` event, which it may add to, and with the

@@ -22,6 +22,8 @@ MASKED_LOGIT = -1e8
 # Or they set or add a lesser power of ten, or float16's lowest, far from the others' sizes.
 LEAST_MASK, MASK_DECADES, HALF_LOWEST = 1e3, 0.01, torch.finfo(torch.float16).min
 UNDERFLOW_NEARS = 50.0  # a gap between logits
+# So few are reduced sooner on the CPU than a GPU's kernels are launched, let alone first loaded.
+FETCHED_VALUES = 2**16
 _OF_MASKS = (signals.MASK_SPARSITY, signals.LEGAL_ACTIONS_MIN, "poorest_env")
 
 
@@ -51,7 +53,8 @@ class TensorProbe:
                 layout += part.shape, part.dtype
                 row.append(part.tobytes())
             elif part is not None:
-                row.append(held := own_part(torch.as_tensor(part)))
+                held = own_part(torch.as_tensor(part))
+                row.append(held.clone() if self._hub.outputs_may_change else held)
                 layout += held.shape, None
         if layout != self._layout:
             with self._hub.lock:
@@ -63,18 +66,21 @@ class TensorProbe:
             with self._hub.lock:
                 self._reduce_pending()
 
-    def _reduce_pending(self) -> None:
+    def _reduce_pending(self, may_wait: bool = False) -> None:
         if self._pending:
             shapes, types = self._layout[::2], self._layout[1::2]
             steps, *columns = take_columns(self._pending, 1 + len(shapes))
-            self._reduced.append((steps, self.reduce([*map(_table, columns, shapes, types)])))
+            tables = [*map(_table, columns, shapes, types)]
+            if may_wait and tables[0].numel() <= FETCHED_VALUES:
+                tables = [table.cpu() for table in tables]
+            self._reduced.append((steps, self.reduce(tables)))
 
     def reduce(self, tables: list[Tensor]) -> Reduced:
         """One value for each row, for each series. Each part has the rows on a new first axis."""
         raise NotImplementedError
 
     def drain(self, out: Buffer) -> None:
-        self._reduce_pending()
+        self._reduce_pending(may_wait=True)
         for steps, reduced in take_all(self._reduced):
             table = torch.stack([values.float() for values in reduced.values()]).cpu().numpy()
             # An action is recorded at the step that it leads to, unless that has not come.

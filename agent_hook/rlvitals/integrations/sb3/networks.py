@@ -34,6 +34,7 @@ class NetworkTaps:
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._saturation: SaturationProbe | None = None
         self._placer = Placer(model)
+        hub.outputs_may_change = self._placer.has_compiled_parts
         self._head: Visit | None = None
         self._eager_shadows: list[Shadow] = []
         self._samples_in_updates = True

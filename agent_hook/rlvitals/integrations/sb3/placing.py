@@ -26,6 +26,10 @@ class Placer:
             if methods or isinstance(module, torch.jit.ScriptModule):
                 self._learning.update(module.modules())
 
+    @property
+    def has_compiled_parts(self) -> bool:
+        return bool(self._acting or self._learning)
+
     def is_compiled(self, module: object) -> bool:
         return isinstance(module, nn.Module) and module in self._acting | self._learning
 
