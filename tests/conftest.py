@@ -3,6 +3,7 @@ import gc
 import logging
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 
@@ -62,6 +63,16 @@ def no_hidden_faults(home, caplog):
         raise faults[0]
     errors = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
     assert not [r.getMessage() for r in errors if r.name.startswith("rlvitals")]
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    file = tmp_path_factory.mktemp("tls") / "both.pem"
+    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=a"
+    names = "subjectAltName=DNS:public.example,DNS:unknown.example,IP:127.0.0.1"
+    command = [*making.split(), "-addext", names, "-keyout", file, "-out", file]
+    subprocess.run(command, check=True, capture_output=True)
+    return file
 
 
 @pytest.fixture(scope="session")

@@ -64,7 +64,7 @@ class Client:
             self._headers["Authorization"] = f"Bearer {token}"
         # Cluster nodes set http_proxy, and the proxy cannot reach this machine's loopback.
         self._opener = pulse.opener(use_proxies=not is_loopback(url))
-        self._keeping_opener = pulse.opener(not is_loopback(url), KeepingHandler())
+        self._keeping_opener = pulse.opener(not is_loopback(url), KeepingHandler)
 
     def pulse_arguments(self, process: str) -> tuple[str, dict[str, str], bool]:
         headers = {**self._headers, pulse.HEADER: process}

@@ -14,7 +14,7 @@ IDLE_SECONDS = 4.0
 MOST_USES = 50
 
 
-class KeepingHandler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+class KeepingHandler(urllib.request.HTTPHandler):
     """For one server and one thread, and for requests that may be sent twice."""
 
     def __init__(self) -> None:

@@ -23,18 +23,26 @@ LONGEST_STAND_IN_SECONDS = 300.0
 
 
 def opener(
-    use_proxies: bool, *handlers: "urllib.request.BaseHandler"
+    use_proxies: bool, kind: "type[urllib.request.HTTPHandler] | None" = None
 ) -> "urllib.request.OpenerDirector":
-    import urllib.request
+    """It follows no redirect, which would turn a POST into a GET and carry the token elsewhere."""
+    import http.client
+    from urllib import request
 
-    class NoRedirects(urllib.request.HTTPRedirectHandler):
-        """A redirect would turn the POST into a GET, and could carry the token elsewhere."""
+    class Handler(kind or request.HTTPHandler):  # type: ignore[misc]
+        """From Python 3.12 on, urllib's own loads every certificate, whether or not it is used."""
 
-        def redirect_request(self, *_: object, **__: object) -> None:
-            return None
+        https_request = request.HTTPHandler.http_request
 
-    proxies = urllib.request.ProxyHandler(None if use_proxies else {})
-    return urllib.request.build_opener(proxies, NoRedirects, *handlers)
+        def https_open(self, asked: request.Request) -> object:
+            return self.do_open(http.client.HTTPSConnection, asked)
+
+    director = request.OpenerDirector()
+    director.add_handler(request.ProxyHandler(None if use_proxies else {}))
+    errors = request.UnknownHandler, request.HTTPErrorProcessor, request.HTTPDefaultErrorHandler
+    for make in (Handler, *errors):
+        director.add_handler(make())
+    return director
 
 
 def send(url: str, headers: dict[str, str], use_proxies: bool) -> None:

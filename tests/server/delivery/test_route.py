@@ -2,7 +2,6 @@
 
 import socket
 import ssl
-import subprocess
 
 import pytest
 
@@ -12,16 +11,6 @@ from rlvitals_server.delivery.guard import Guard
 from support.receivers import Proxy, Receiver
 
 NAMES = {"public.example": "8.8.8.8", "inside.example": "10.0.0.1", "link.example": "169.254.0.1"}
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    file = tmp_path_factory.mktemp("tls") / "both.pem"
-    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=a"
-    names = "subjectAltName=DNS:public.example,DNS:unknown.example"
-    command = [*making.split(), "-addext", names, "-keyout", file, "-out", file]
-    subprocess.run(command, check=True, capture_output=True)
-    return file
 
 
 @pytest.fixture
