@@ -14,8 +14,8 @@ INTRODUCTION = """# Signals
 The series that rlvitals records or understands. Extremes are over all envs, and a batch is one from
 the replay buffer. A period is 64 steps of each env, and grows to 256. An update is sampled after
 128 steps, or 1% of the steps so far if that is more. What is taken on samples rests for longer as a
-run goes on: up to 3.2 s, or 10 s for features. On a CPU, weights are measured at an optimiser's
-first 32 steps, then every 0.8 s and around a non-finite gradient. `python docs/generate.py` writes
+run goes on: up to 3.2 s, or 10 s for features. Weights are measured at an optimiser's first 32
+steps, then every 0.8 s, and on a CPU around a non-finite gradient. `python docs/generate.py` writes
 this page from [their declarations](../agent_hook/rlvitals/protocol/signals.py).
 
 | Series | Each | Unit | Meaning |

@@ -15,6 +15,7 @@ from rlvitals.integrations.patching import patch, replace, this_thread
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.distributions import Draw
 from rlvitals.probes.graph import mark_log_prob
+from rlvitals.probes.tensors import lasting
 from rlvitals.protocol import events
 
 Method = Callable[..., Any]
@@ -53,8 +54,7 @@ class _RawLogits:
             owner, held = self._latest
             if (earlier := owner()) is not None and isinstance(earlier, Hashable):
                 self._earlier[earlier] = held
-            kept = logits.detach() if logits.requires_grad else logits
-            self._latest = weakref.ref(distribution), kept
+            self._latest = weakref.ref(distribution), lasting(logits)
 
     def of(self, distribution: Any) -> Tensor | None:
         owner, held = self._latest
@@ -139,8 +139,9 @@ def _tell(distribution: Any, sample: Tensor | None) -> None:
             output = probs.detach().logit(1e-7) if kind == "binary" else probs.detach().log()
     is_complete = output is not None and (std is not None or kind != "gaussian")
     if _listener and is_complete and 0 < output.numel() <= MOST_VALUES and not _is_mapped(output):
-        if output.requires_grad or (std is not None and std.requires_grad):
-            output, std, sample = (x if x is None else x.detach() for x in (output, std, sample))
+        output, std = lasting(output), std if std is None else lasting(std)
+        if sample is not None and sample.requires_grad:
+            sample = sample.detach()
         draw = Draw(kind, output if output.ndim else output[None], std, sample)
         if sample is None:
             _listener.on_refusal(draw)

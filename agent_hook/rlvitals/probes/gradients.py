@@ -221,7 +221,7 @@ class GradientProbe:
         return measure_now(arrays) if arrays else self._defer(tensors)
 
     def _measure_weights(self, watched: _Watched) -> Reading:
-        arrays = as_arrays([parameter.detach() for parameter in watched.parameters])
+        arrays = as_arrays(watched.parameters)
         return measure_now(arrays) if arrays else self._defer(watched.parameters)
 
     def _defer(self, tensors: list[Tensor]) -> Reading:
@@ -242,6 +242,8 @@ class GradientProbe:
         # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
         everyone, weight_norms, bad_weights = list(self._watched.values()), [], []
         bad = sum(watched.weights.nonfinite for watched in everyone)
+        # One may wrap another that has a part of its weights.
+        widest = [each for each in everyone if not any(each.ids < other.ids for other in everyone)]
         for row, gradient in zip(rows, gradients, strict=True):
             if gradient.nonfinite:
                 self._describe(out, row.step, "gradient", row.watched, row.owners, gradient)
@@ -254,7 +256,7 @@ class GradientProbe:
                 # Several optimisers may hold the same weights.
                 for watched in everyone:
                     watched.weights = weight if watched.ids == row.watched.ids else watched.weights
-                square = sum({watched.ids: watched.weights.square for watched in everyone}.values())
+                square = sum({watched.ids: watched.weights.square for watched in widest}.values())
                 weight_norms.append((row.step, np.float32(math.sqrt(square))))
             bad_weights.append(bad)
 

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from rlvitals.guest import harmless
 from rlvitals.probes.hub import Hub, Schedule, take_all
-from rlvitals.probes.shards import own_part
+from rlvitals.probes.tensors import own_values
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
@@ -38,13 +38,13 @@ class MovementProbe:
         False if it was not yet time.
         """
         is_due = self._schedule.is_due()
-        if is_due and (weights := self._weights()):
+        if is_due and (weights := [each for each in self._weights() if each.numel()]):
             self._measure(weights)
         return is_due
 
     def _measure(self, weights: list[Tensor]) -> None:
         device = weights[0].device
-        own = (own_part(weight).detach().ravel() for weight in weights)
+        own = (own_values(weight).detach().ravel() for weight in weights)
         parts = [values[:: 1 + len(values) // SAMPLED_VALUES].to(device) for values in own]
         earlier, self._sample = self._sample, torch.cat(parts).float()
         if earlier is None or earlier.shape != self._sample.shape or earlier.device != device:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._utils import _flatten_dense_tensors
 
-from rlvitals.probes.shards import own_part
+from rlvitals.probes.tensors import may_be_freed, own_values
 
 # Enough for a few hundred steps of a small network between reductions.
 HELD_DEVICE_BYTES = 16 * 2**20
@@ -43,21 +43,21 @@ _dot = inspect.unwrap(np.vdot)
 
 def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
     """Views of the same memory, or None where NumPy cannot see it."""
-    if not tensors[0].is_cpu:
+    if not (tensors and tensors[0].is_cpu) or may_be_freed():
         return None
     try:
-        return list(map(Tensor.numpy, tensors))
-    except (TypeError, RuntimeError):  # bfloat16, sparse, sharded or part of a graph
+        return [(each.detach() if each.requires_grad else each).numpy() for each in tensors]
+    except (TypeError, RuntimeError, ValueError):  # bfloat16, sparse, sharded or yet to be made
         return None
 
 
 def measure_now(arrays: list[Any]) -> float | Measure:
     """Only a sum that is not finite needs a closer look."""
-    if math.isfinite(square := sum(map(float, map(_dot, arrays, arrays)))):
+    if math.isfinite(square := sum(map(float, map(abs, map(_dot, arrays, arrays))))):
         return square
     with np.errstate(all="ignore"):
         counts = [array.size - np.count_nonzero(np.isfinite(array)) for array in arrays]
-        square = float(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
+        square = float(sum(np.square(abs(array), dtype=np.float64).sum() for array in arrays))
     return Measure(square, int(sum(counts)), int(np.argmax(np.array(counts) > 0)))
 
 
@@ -83,7 +83,7 @@ class DeviceMeter:
 
     def measure(self, tensors: list[Tensor]) -> Reading:
         with torch.no_grad():
-            dense = [t.coalesce().values() if t.is_sparse else own_part(t) for t in tensors]
+            dense = [t.coalesce().values() if t.is_sparse else own_values(t) for t in tensors]
             sizes = list(map(Tensor.numel, dense))
             if not (total := sum(sizes)):  # another rank has them all
                 return 0.0

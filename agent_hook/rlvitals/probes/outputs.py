@@ -11,7 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
-from rlvitals.probes.shards import own_part
+from rlvitals.probes.tensors import own_values
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
@@ -53,7 +53,7 @@ class TensorProbe:
                 layout += part.shape, part.dtype
                 row.append(part.tobytes())
             elif part is not None:
-                held = own_part(torch.as_tensor(part))
+                held = own_values(torch.as_tensor(part))
                 row.append(held.clone() if self._hub.outputs_may_change else held)
                 layout += held.shape, None
         if layout != self._layout:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlvitals.probes.shards import own_part
+from rlvitals.probes.tensors import may_be_freed, own_values
 from rlvitals.protocol import events
 
 # Of each tensor. Any update changes nearly all of its values.
@@ -37,17 +37,16 @@ def snapshot(
 def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weights:
     checksum, finite = 0, True
     for parameter in parameters:
-        values = own_part(parameter).detach()
-        if values.is_cpu and values.dtype is torch.float32:
+        values = own_values(parameter).detach()
+        if values.is_cpu and values.dtype is torch.float32 and not may_be_freed():
             array = values.numpy().ravel()
             with np.errstate(all="ignore"):
                 sound = math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
             sample = array[:: 1 + array.size // DIGESTED_VALUES]
         else:
-            sound = all(
-                part.isfinite().all() for part in torch.split(values.ravel(), CHECKED_AT_ONCE)
-            )
-            sample = values.ravel()[:: 1 + values.numel() // DIGESTED_VALUES].float().cpu().numpy()
+            flat = values.ravel()
+            sound = all(part.isfinite().all() for part in torch.split(flat, CHECKED_AT_ONCE))
+            sample = flat[:: 1 + len(flat) // DIGESTED_VALUES].float().to("cpu", copy=True).numpy()
         checksum, finite = zlib.crc32(sample.tobytes(), checksum), finite and sound
     return events.Weights(f"{checksum:08x}", updates, finite)
 
@@ -55,16 +54,18 @@ def digested(parameters: Iterable[Tensor], updates: int | None) -> events.Weight
 def looks_untrained(network: Any) -> bool:
     """`load_state_dict` into a new model leaves its counters at 0, so only the values can tell."""
     layers = network.modules() if isinstance(network, nn.Module) else ()
-    linear = [layer for layer in layers if isinstance(layer, nn.Linear)]
-    return sum(_vote(layer) for layer in linear if own_part(layer.weight).numel()) >= 0
+    return sum(_vote(layer) for layer in layers if isinstance(layer, nn.Linear)) >= 0
 
 
 def _vote(layer: nn.Linear) -> int:
     """For its being untouched. Trainers start biases at zero, and PyTorch spreads all values
     evenly up to 1 / sqrt(inputs).
     """
-    weight = own_part(layer.weight).detach()
-    bias = None if layer.bias is None else own_part(layer.bias)
+    # Not `layer.weight`, which under a spectral norm takes a step of its power iteration.
+    held = {name: own_values(each).detach() for name, each in layer.named_parameters(recurse=False)}
+    weight, bias = held.get("weight"), held.get("bias")
+    if weight is None or not weight.numel():
+        return 0
     rounding = torch.finfo(weight.dtype).eps if weight.is_floating_point() else 0
     bound = (1 + rounding) / math.sqrt(layer.in_features)
     largest = float(weight.abs().max()) / bound
@@ -72,7 +73,7 @@ def _vote(layer: nn.Linear) -> int:
         return 1 if largest <= 1 or (bias is not None and not bias.any()) else -1
     if bias.min() == bias.max():
         return 1
-    if (reach := float(bias.detach().abs().max()) / bound) > 1:
+    if (reach := float(bias.abs().max()) / bound) > 1:
         return -1
     if largest <= 1:
         return 1

@@ -74,6 +74,13 @@ def test_weights_count_once_however_many_optimisers_hold_them(weight):
     assert set(series[signals.WEIGHT_NORM]) == {3}
 
 
+def test_weights_count_once_where_one_optimiser_wraps_another(weight):
+    weight.data += 3
+    inner, outer = torch.optim.SGD([weight], 0.0), torch.optim.SGD([weight, torch.tensor(4.0)], 0.0)
+    series = measured(weight, [inner, outer], lambda: (inner.step(), outer.step()))
+    assert set(series[signals.WEIGHT_NORM]) == {5}
+
+
 def test_an_optimiser_that_is_never_stepped_does_not_take_the_main_series(weight):
     idle, used = (torch.optim.SGD([weight], 0.1) for _ in range(2))
     assert measured(weight, [idle, used], used.step)[signals.GRAD_NORM] == [100] * 3

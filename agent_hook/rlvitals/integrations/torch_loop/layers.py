@@ -15,19 +15,27 @@ from rlvitals.probes.compiled import has_compiled, is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe
 from rlvitals.probes.outputs import ValueProbe
+from rlvitals.probes.tensors import lasting
 from rlvitals.recording.buffer import Buffer
 
 # The hook is costly, and some policies never fill a sample.
 MOST_CALLS, MOST_STEPS = 256, 256
-_CRITIC = re.compile(r"(?i)critic|value|(^|[._])(qf?|vf?)\d?($|[._\[])")
+_CRITIC = re.compile(r"(?i)critic|value|(^|[._])(qf?|vf?|val)\d?($|[._\[])")
 _is_critic = functools.lru_cache(4096)(_CRITIC.search)
 
 
 class _Call(NamedTuple):
     layer: nn.Module
-    given: Tensor
-    output: Tensor
     is_before_draw: bool
+    is_critic: bool
+    weight_ids: list[int]
+    # Of those in a row that play one part, only the first and the last keep these.
+    given: Tensor = torch.empty(0, device="cpu")
+    output: Tensor = given
+
+
+def _weight_ids(layer: nn.Module) -> list[int]:
+    return [*map(id, layer._parameters.values())]
 
 
 class Layers:
@@ -49,7 +57,8 @@ class Layers:
         self._acting_rows: tuple[int, ...] = ()
         self._steps_left = MOST_STEPS
         self._wants_values = self._acts_with_values = self._is_compiled = False
-        self._wants_policy = False
+        # Whether it acts with weights that are not its layers' own, as by `functional_call`.
+        self._wants_policy = self._lends_weights = False
         self._writes: int | None = None
         self._lacks_values = True  # since the last drain
 
@@ -65,11 +74,12 @@ class Layers:
             layer
             for layer, label in self.labels.items()
             if isinstance(layer, nn.Linear) and layer.out_features == 1
-            if id(layer.weight) in optimised and _is_critic(label)
+            if _is_critic(label) and not optimised.isdisjoint(map(id, layer.parameters()))
         }
 
     def policy_weights(self) -> list[Tensor]:
-        return [weight for layer in self.policy for weight in layer.parameters(recurse=False)]
+        layers = [] if self._lends_weights else self.policy
+        return [weight for layer in layers for weight in layer.parameters(recurse=False)]
 
     def after_step(self, step: int, rows: tuple[int, ...], q_values: int, replays: bool) -> None:
         """Call while `is_due`. The policy acts on one of so many `rows` at a time.
@@ -125,7 +135,7 @@ class Layers:
         if torch._C._functorch.is_functorch_wrapped_tensor(output):
             return
         if shape[0] in self._acting_rows or (len(shape) == 1 and 1 in self._acting_rows):
-            self._calls.append(_Call(layer, given.detach(), output.detach(), not self._draws))
+            self._keep(layer, given, output)
         elif layer in self.policy:
             # The first, since a later one may get several rows for each observation.
             if layer is self.policy[0] and shape[1:] and output.requires_grad:
@@ -136,17 +146,25 @@ class Layers:
             if self.hidden.wanted <= 0:
                 self.look_away()
 
+    def _keep(self, layer: nn.Module, given: Tensor, output: Tensor) -> None:
+        calls, part = self._calls, (not self._draws, bool(_is_critic(self.labels.get(layer, ""))))
+        is_between = len(calls) > 1 and calls[-2][1:3] == calls[-1][1:3] == part
+        if is_between and calls[-1].layer not in self._critics:
+            calls[-1] = _Call(*calls[-1][:4])
+        calls.append(_Call(layer, *part, _weight_ids(layer), lasting(given), lasting(output)))
+
     def _take(self, step: int, calls: list[_Call], q_values: int) -> None:
         acting = [call for call in calls if call.is_before_draw]
         if not q_values:  # else the policy is its own critic, whatever its layers are called
-            acting = [c for c in acting if not _is_critic(self.labels.get(c.layer, ""))] or acting
+            acting = [call for call in acting if not call.is_critic] or acting
         if not acting:
             return
         self.policy = list(dict.fromkeys(call.layer for call in acting))
         self._wants_policy = False
+        self._lends_weights = any(call.weight_ids != _weight_ids(call.layer) for call in acting)
         seen, head = acting[0].given, acting[-1]
         self._note_dtype(head.output.dtype)
-        if self._features.wanted > 0 and seen.is_floating_point():
+        if self._features.wanted > 0 and seen.is_floating_point() and seen.numel():
             self._features.add((seen.flatten(1) if seen.ndim > 1 else seen[None]).clone())
         if not isinstance(head.layer, nn.Linear):
             return

@@ -89,7 +89,8 @@ class Networks:
                 self._temperature.look()
 
     def describe(self, facts: Facts) -> None:
-        facts.counts_nonfinite, facts.measures_policy_change = True, bool(self.layers.policy)
+        facts.counts_nonfinite = True
+        facts.measures_policy_change = bool(self.layers.policy_weights())
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))
 
     @property

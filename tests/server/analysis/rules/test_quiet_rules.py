@@ -94,6 +94,12 @@ TABLE = {
     ),
     "weights creep": (weights(1e-8, rate=3e-10) | FLAT, PLAIN, [("frozen_weights", W)], "3e-10"),
     "no reward to learn from": (weights(1e-8) | FLAT | {s.REWARD_ABS_MAX: every(0)}, PLAIN, []),
+    "copies with no reward": (weights(0, optimised=0) | {s.REWARD_ABS_MAX: every(0)}, PLAIN, []),
+    "copies that become certain": (
+        weights(during(0, 5000, 0.01), optimised=0) | LEARNS | {s.ENTROPY_SHARE: every(0)},
+        PLAIN,
+        [],
+    ),
     "weights settle": (weights(during(0, 5000, 0.01, 1e-8)) | LEARNS, PLAIN, []),
     "a schedule ends at zero": (weights(during(0, 17_000, 0.01), rate=0), PLAIN, []),
     "a schedule starts at zero": (weights(during(2500, 30_000, 0.01), rate=0), PLAIN, []),

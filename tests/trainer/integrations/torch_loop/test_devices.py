@@ -12,19 +12,26 @@ SHARDED = """
 import datetime, os, sys, time, gymnasium as gym, rlvitals, torch
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
+class Policy(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(3, 33), nn.Tanh(), nn.Linear(33, 1))
+        self.std = nn.Parameter(torch.ones(1))  # whose memory is freed after each call
+    def forward(self, seen):
+        choice = torch.distributions.Normal(super().forward(seen), self.std)
+        return (action := choice.sample()), choice.log_prob(action)
 def train(rank):
     if rank == 0:
         rlvitals.attach("job")
     distributed.init_process_group(
         "gloo", f"file://{os.getcwd()}/meeting", datetime.timedelta(seconds=30), 2, rank
     )
-    policy = nn.Sequential(nn.Linear(4, 33), nn.Tanh(), nn.Linear(33, 2))
-    fully_shard(policy, mesh=distributed.init_device_mesh("cpu", (2,)))
-    optimizer, env = torch.optim.Adam(policy.parameters()), gym.make("CartPole-v1")
+    policy, env = Policy(), gym.make("Pendulum-v1")
+    fully_shard(policy, mesh=distributed.init_device_mesh("cpu", (2,)), reshard_after_forward=True)
+    optimizer = torch.optim.Adam(policy.parameters())
     for _ in range(150):
-        choice = torch.distributions.Categorical(logits=policy(torch.as_tensor(env.reset()[0])))
-        env.step(int(action := choice.sample()))
-        choice.log_prob(action).backward()
+        action, log_prob = policy(torch.as_tensor(env.reset()[0]))
+        env.step(action.numpy())
+        log_prob.backward()
         nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
         optimizer.step(), optimizer.zero_grad()
     distributed.barrier(), distributed.destroy_process_group()
@@ -40,6 +47,7 @@ def test_a_rank_reads_its_own_shards_without_the_others(server, tmp_path):
     done = call(server, tmp_path, sys.executable, "-c", SHARDED)
     assert done.returncode == 0, done.stderr
     assert len(values(server, "job", signals.GRAD_NORM)) == 150
+    assert values(server, "job", signals.STD_MIN)[0] == 1
     assert not alarms(server, "job")
 
 

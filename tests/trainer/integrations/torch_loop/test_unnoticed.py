@@ -113,6 +113,42 @@ def test_odd_optimisers_networks_and_wrappers_cost_no_series(attached, server):
     assert config["hyperparameters"] == {"gamma": 0.9}
 
 
+ODD_WEIGHTS = """
+from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
+def trained():
+    torch.manual_seed(0)
+    policy = network(4, 2)
+    nn.utils.parametrizations.spectral_norm(policy[0])  # which each reading of `weight` changes
+    unused = [*nn.LazyLinear(3).parameters(), nn.Parameter(torch.ones(2, dtype=torch.cfloat))]
+    train(gym.make("CartPole-v1"), policy, torch.optim.Adam([*policy.parameters(), *unused]))
+    return sum(each.sum().item() for each in policy.parameters())
+alone = trained()
+rlvitals.attach("job")
+print(trained() == alone)
+
+deep, outputs, held = nn.Sequential(network(4, 2), *(nn.Linear(2, 2) for _ in range(30))), [], []
+for layer in deep.requires_grad_(False):
+    layer.register_forward_hook(lambda *a: outputs.append(StorageWeakRef(a[2].untyped_storage())))
+deep.register_forward_hook(lambda *_: held.append(sum(not x.expired() for x in outputs[-31:])))
+deep.append(head := nn.Linear(2, 2))
+train(Mine(), deep, torch.optim.Adam(head.parameters()))
+print(max(held) < 8)
+
+model = network(4, 2)
+lent = {name: each.detach().clone().requires_grad_() for name, each in model.named_parameters()}
+policy = lambda seen: torch.func.functional_call(model, lent, seen)
+train(gym.make("CartPole-v1"), policy, torch.optim.Adam(lent.values()), 600)
+"""
+
+
+def test_odd_weights_are_not_disturbed_held_or_taken_for_frozen(attached, server):
+    assert attached(ODD_WEIGHTS) == ["True"] * 2
+    for run in server.get("runs")["items"]:
+        assert server.get(f"runs/{run['id']}/points", name=signals.WEIGHT_NORM)["step"]
+        assert not server.get(f"runs/{run['id']}/points", name=signals.POLICY_CHANGE)["step"]
+
+
 # The capture is a stand-in, in which waiting for the device would be an error.
 CAPTURE = """
 import time

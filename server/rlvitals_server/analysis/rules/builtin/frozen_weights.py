@@ -125,11 +125,17 @@ class FrozenWeights(QuietRule):
         count, since = self.streak(step, change == 0)
         slow_count, slow_since = self.streak(step, creeps, "creep")
         self.state.pop("still", None)
+        # Weights that keep moving though no optimiser holds them are copies of those that one does.
+        if self.streak(step, change > 0 and not optimised, "copies")[0] >= FEWEST_READINGS:
+            self.state["are_copies"] = True
+        optimised = 1.0 if self.state.get("are_copies") else optimised
         if not creeps:
             return self.resolve(step)
         rate, rate_name = _rate(window, step), window.attempt.name_of(Setting.LEARNING_RATE)
-        is_stopped, is_tiny = rate == 0 or not optimised, rate is not None and rate < TINY_RATE
-        if not (is_stopped or is_tiny) and _has_no_gradient(window, step):
+        is_tiny = rate is not None and rate < TINY_RATE
+        # Until a first reward, copies would not have moved either.
+        is_unrewarded = window.peak_before(signals.REWARD_ABS_MAX, step) == 0
+        if not is_tiny and (is_unrewarded or (optimised and _has_no_gradient(window, step))):
             return None
         if count >= FEWEST_READINGS:
             why, advice = _reason(rate, rate_name, trainable, optimised)
@@ -224,9 +230,7 @@ def _rate(window: Window, step: int) -> float | None:
 
 
 def _has_no_gradient(window: Window, step: int) -> bool:
-    """By nature: the policy is certain or all noise, or has yet to find any reward."""
-    if window.peak_before(signals.REWARD_ABS_MAX, step) == 0:
-        return True
+    """By nature: the policy is certain or all noise."""
     if (window.before(signals.STD_MIN, step) or 0) >= DROWNING_STD:
         return True
     entropy = window.before(signals.ENTROPY_SHARE, step)
