@@ -118,7 +118,7 @@ class Run:
     def logits(self, logits: Any, mask: Any = None, step: int | None = None) -> None:
         """Probe a discrete policy's logits, from before masking. Needs PyTorch.
 
-        :param logits: Actions are on the last axis.
+        :param logits: Actions are on the last axis. Of over a million, some rows are sampled.
         :param mask: True where an action is legal.
         """
         if self._place_probe(Run.logits, step):

@@ -98,6 +98,32 @@ def test_a_full_device_is_named_and_is_no_fault_of_ours(loop, server):
     assert server.run("job")["verdict"] == "The GPU ran out of memory"
 
 
+OWN_LOOP = """
+import torch
+from rlvitals import Run
+from support.gpu_loop import Captured, network
+policy, seen = network(4, 16, 2).cuda(), torch.randn(8, 4, device="cuda")
+optimizer = torch.optim.Adam(policy.parameters(), capturable=True)
+def update(seen):
+    run.logits(logits := policy(seen))
+    optimizer.zero_grad(), logits.square().mean().backward(), optimizer.step()
+    return []
+update = Captured(update)
+with Run("job") as run:
+    run.watch(policy, optimizer)
+    for step in range(1, 51):
+        run.inputs(seen.fill_(step), seen[:, 0], step)
+        update(seen)
+print(0)
+"""
+
+
+def test_a_run_takes_inputs_from_the_device_and_lets_a_graph_be_captured(python, server):
+    python("-c", OWN_LOOP, launcher=[])
+    assert values(server, "job", signals.OBS_MAX) == [*range(1, 51)]
+    assert len(values(server, "job", signals.GRAD_NORM)) == 3
+
+
 SB3 = """
 import json, sys, zlib, numpy as np, torch
 from support.gpu_loop import counting_waits

@@ -1,6 +1,7 @@
 """Gradients before clipping and weights after the step, for each optimiser."""
 
 import math
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from rlvitals.probes import clipping
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_arrays, measure_now
+from rlvitals.probes.tensors import may_be_freed
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer, frozen
 
@@ -41,7 +43,8 @@ class _GradientStep:
 
 class _Watched:
     def __init__(self, name: str, optimizer: Optimizer) -> None:
-        self.name, self.optimizer = name, optimizer
+        # Not held, since a script may go through one network after another.
+        self.name, self.optimizer = name, weakref.proxy(optimizer)
         self.may_scale = getattr(optimizer, "_step_supports_amp_scaling", False)
         self.gradients: Reading | None = None
         self.clipped_from: tuple[int, bool] | None = None
@@ -90,7 +93,7 @@ class GradientProbe:
         self.on_bad_gradient: Callable[[Optimizer], object] | None = None
         self.has_seen_a_step = False
         self._hub = hub
-        self._watched: dict[Optimizer, _Watched] = {}
+        self._watched: weakref.WeakKeyDictionary[Optimizer, _Watched] = weakref.WeakKeyDictionary()
         self._first: _Watched | None = None
         self._names: dict[int, str] = {}
         self._handles: list[Any] = []
@@ -105,11 +108,11 @@ class GradientProbe:
         if optimizer in self._watched:
             return
         self._names.update({id(parameter): label for label, parameter in named_parameters})
+        if not self._handles:
+            clipping.listen(self.before_clipping)
         # An optimiser leaves its hooks out of its own pickles and copies.
         self._handles.append(optimizer.register_step_pre_hook(self._before_step))
         self._handles.append(optimizer.register_step_post_hook(self._after_step))
-        if not self._watched:
-            clipping.listen(self.before_clipping)
         watched = self._watched[optimizer] = _Watched(name, optimizer)
         with self._hub.lock:
             (weights,) = self._meter.settle([self._measure_weights(watched)])
@@ -155,11 +158,11 @@ class GradientProbe:
                 is_stale = has_closure(args, kwargs)
                 watched.gradients = None if is_stale else self._measure_gradients(watched)
             if type(watched.gradients) is not float:
-                self._stop_if_bad(watched)
+                self._stop_if_bad(watched, optimizer)
         except Exception as error:
             report_fault("the optimiser's hook", error)
 
-    def _stop_if_bad(self, watched: _Watched) -> None:
+    def _stop_if_bad(self, watched: _Watched, optimizer: Optimizer) -> None:
         measure = watched.gradients
         if isinstance(measure, Deferred) and self.on_bad_gradient:
             with self._hub.lock:
@@ -168,7 +171,7 @@ class GradientProbe:
             with self._hub.lock:
                 self._catch_up()
             if self.on_bad_gradient:
-                self.on_bad_gradient(watched.optimizer)
+                self.on_bad_gradient(optimizer)
 
     def _after_step(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
         if is_traced():
@@ -181,31 +184,33 @@ class GradientProbe:
             if (gradients := watched.gradients) is None:
                 gradients = self._measure_gradients(watched)
             if gradients is not None:
-                self._add_step(watched, gradients)
+                self._add_step(watched, optimizer, gradients)
             self._hub.drain_if_due()
         except Exception as error:
             report_fault("the optimiser's hook", error)
 
-    def _add_step(self, watched: _Watched, gradients: Reading) -> None:
-        groups = watched.optimizer.param_groups
+    def _add_step(self, watched: _Watched, optimizer: Optimizer, gradients: Reading) -> None:
+        groups = optimizer.param_groups
         rate = groups[0].get("lr")
         if len(groups) > 1 or type(rate) is not float:  # a schedule changes a tensor in place
             rate = frozen(min((r for g in groups if (r := g.get("lr")) is not None), default=None))
         row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
         if watched.may_scale:
-            row.skipped, row.scale = map(vars(watched.optimizer).get, ("found_inf", "grad_scale"))
-        if not isinstance(gradients, Measure) and watched.closely_watched <= 0:
-            watched.unmeasured = row
-        else:
+            row.skipped, row.scale = map(vars(optimizer).get, ("found_inf", "grad_scale"))
+        if isinstance(gradients, Measure) or watched.closely_watched > 0:
             watched.closely_watched -= 1
             watched.unmeasured, row.weights = None, self._measure_weights(watched)
+        else:
+            watched.unmeasured = row
         self._pending.append(row)
         self.has_seen_a_step = True
 
     def _catch_up(self) -> None:
         for watched in list(self._watched.values()):
             row, watched.unmeasured = watched.unmeasured, None
-            if row:
+            if may_be_freed():  # at any moment but that of a step, so the next one has to do
+                watched.closely_watched = max(1, watched.closely_watched)
+            elif row:
                 row.weights = self._measure_weights(watched)
 
     def _measure_gradients(self, watched: _Watched) -> Reading | None:
@@ -240,10 +245,13 @@ class GradientProbe:
         gradients = self._meter.settle([row.gradients for row in rows])
         weights = iter(self._meter.settle([w for row in rows if (w := row.weights) is not None]))
         # Over all optimisers, so that a sound actor's step does not hide a ruined critic.
-        everyone, weight_norms, bad_weights = list(self._watched.values()), [], []
+        in_use = dict.fromkeys(row.watched for row in rows)
+        everyone = [*{**dict.fromkeys(self._watched.values()), **in_use}]
+        weight_norms, bad_weights = [], []
+        self._first = self._first if self._first in everyone else None
         bad = sum(watched.weights.nonfinite for watched in everyone)
         # One may wrap another that has a part of its weights.
-        widest = [each for each in everyone if not any(each.ids < other.ids for other in everyone)]
+        widest = [each for each in everyone if not any(each.ids < other.ids for other in in_use)]
         for row, gradient in zip(rows, gradients, strict=True):
             if gradient.nonfinite:
                 self._describe(out, row.step, "gradient", row.watched, row.owners, gradient)

@@ -3,10 +3,11 @@
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from itertools import repeat, starmap
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -58,7 +59,8 @@ class Probe(Protocol):
 class Hub:
     # While a CUDA graph is captured, a probe's work would become part of it. And to wait for the
     # device, from any thread, would spoil it.
-    is_capturing = False
+    is_capturing = has_captured = False
+    alive: ClassVar["weakref.WeakSet[Hub]"] = weakref.WeakSet()
 
     def __init__(self, buffer: Buffer, counter: Callable[[], int]) -> None:
         self.counter = counter
@@ -75,6 +77,7 @@ class Hub:
         self.on_drain: list[Callable[[Buffer], object]] = []
         self.buffer = buffer
         self._described: dict[str | None, int] = {}
+        Hub.alive.add(self)
 
     def _wait(self) -> None:
         self.due = time.monotonic() + DRAIN_SECONDS / (2 if self._drains < EARLY_DRAINS else 1)

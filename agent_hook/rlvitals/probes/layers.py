@@ -45,8 +45,8 @@ class SampleProbe:
         if rows.requires_grad or rows.ndim != 2:
             rows = rows.detach().reshape(-1, rows.shape[-1])
         count = rows.shape[0]
-        may_be_held = count <= self.wanted and rows.is_cpu  # a CUDA graph writes over its outputs
-        self._pending.append(rows if may_be_held else rows[: self.wanted].clone())
+        # A copy, since they may be a view of much more, or be written over.
+        self._pending.append((rows if count <= self.wanted else rows[: self.wanted]).clone())
         self.wanted -= count
 
     def figures(self, sample: Array) -> dict[str, float]:

@@ -1,22 +1,28 @@
 """The probes behind `Run.watch`, `Run.logits` and `Run.inputs`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from rlvitals.probes.captures import hook_captures
+from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
-from rlvitals.probes.inputs import InputProbe
+from rlvitals.probes.inputs import InputProbe, leaves
 from rlvitals.probes.outputs import LogitProbe
-from rlvitals.probes.transit import Transit
+from rlvitals.probes.transit import Transit, is_on_gpu
 from rlvitals.recording.attempt import Attempt
+
+# Of more, such as a language model's, evenly spaced rows stand for all.
+MOST_LOGITS = 2**20
 
 
 class LoopProbes:
     def __init__(self, attempt: Attempt, counter: Callable[[], int]) -> None:
+        hook_captures()
         self.hub = Hub(attempt.buffer, counter)
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
         self._gradients = GradientProbe(self.hub)
@@ -32,30 +38,36 @@ class LoopProbes:
         self._gradients.watch(label, optimizer, module.named_parameters())
 
     def logits(self, logits: Any, mask: Any) -> None:
-        # Copied, since the caller may go on to mask them in place.
-        copied = torch.as_tensor(logits).detach().clone()
-        copied = copied.reshape(-1, copied.shape[-1])
+        if is_traced():
+            return
+        whole = torch.as_tensor(logits).detach()
+        whole, width = whole.reshape(-1, whole.shape[-1]), whole.shape[-1]
+        chosen = slice(None, None, 1 + whole.numel() // MOST_LOGITS)
+        copied = whole[chosen].clone()  # since the caller may go on to mask them in place
         if mask is not None:
-            mask = torch.as_tensor(mask).detach().clone().reshape(-1, copied.shape[-1])
-            mask = mask.expand_as(copied)
+            mask = (
+                torch.as_tensor(mask).detach().reshape(-1, width).expand_as(whole)[chosen].clone()
+            )
         self._logits.add(self.hub.counter(), copied, mask)
         if not self._has_logits:  # or the rules would settle on the entropy that the script logs
             self._has_logits, self.hub.due = True, 0.0
         self.hub.drain_if_due()
 
     def inputs(self, observation: Any, reward: Any) -> None:
-        parts = observation.values() if isinstance(observation, dict) else [observation]
-        add = partial(self._add_inputs, self.hub.counter())
-        if on_gpu := [part for part in (reward, *parts) if getattr(part, "is_cuda", False)]:
-            self._transit.send(on_gpu[0].device, add, observation, reward)
+        if is_traced():
+            return
+        if is_on_gpu(reward) or is_on_gpu(observation):
+            self._transit.send(partial(self._add_inputs, self.hub.counter()), observation, reward)
         else:
-            add(observation, reward)
+            self._add_inputs(self.hub.counter(), observation, reward)
         self.hub.drain_if_due()
 
     def _add_inputs(self, step: int, observation: Any, reward: Any) -> None:
         rewards = _on_host(reward)
-        parts = observation if isinstance(observation, dict) else {"": observation}
-        arrays = {key: _on_host(part) for key, part in parts.items() if part is not None}
+        if isinstance(observation, Mapping) or observation is None:
+            arrays = dict(leaves(observation, _on_host))
+        else:
+            arrays = {"": _on_host(observation)}
         if rewards.ndim == 0:  # one env
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
         self._inputs.add(step, arrays, rewards.astype(float))
@@ -66,4 +78,6 @@ class LoopProbes:
 
 
 def _on_host(value: Any) -> Any:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)

@@ -38,7 +38,7 @@ class MovementProbe:
         False if it was not yet time.
         """
         is_due = self._schedule.is_due()
-        if is_due and (weights := [each for each in self._weights() if each.numel()]):
+        if is_due and (weights := [each for each in self._weights() if own_values(each).numel()]):
             self._measure(weights)
         return is_due
 

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._utils import _flatten_dense_tensors
 
-from rlvitals.probes.tensors import may_be_freed, own_values
+from rlvitals.probes.tensors import may_be_freed, own_values, waiting_for
 
 # Enough for a few hundred steps of a small network between reductions.
 HELD_DEVICE_BYTES = 16 * 2**20
@@ -80,6 +80,7 @@ class DeviceMeter:
     def __init__(self) -> None:
         self._held: list[tuple[Deferred, Tensor]] = []
         self._held_bytes = 0
+        self._wait: Callable[[], object] = bool
 
     def measure(self, tensors: list[Tensor]) -> Reading:
         with torch.no_grad():
@@ -91,6 +92,8 @@ class DeviceMeter:
                 dense, sizes = list(compress(dense, sizes)), [min(1, size) for size in sizes]
             flat = _norms(dense) if is_large else _joined(dense)
         deferred = Deferred(sizes, is_large)
+        if not self._held:
+            self._wait = waiting_for(flat)
         self._held.append((deferred, flat))
         self._held_bytes += flat.numel() * flat.element_size()
         if self._held_bytes >= HELD_DEVICE_BYTES:
@@ -114,6 +117,7 @@ class DeviceMeter:
 
     def settle(self, measures: list[Reading]) -> list[Measure]:
         """This waits for the device."""
+        self._wait()
         self._reduce()
         fetched: dict[int, list[list[float]]] = {}
         settled = []

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
-from rlvitals.probes.tensors import own_values
+from rlvitals.probes.tensors import own_values, waiting_for
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 
@@ -37,6 +37,7 @@ class TensorProbe:
         self._layout: list[Any] = []
         self._reduced: deque[tuple[list[int], Reduced]] = deque()
         self._most_cells, self._copies = 0, True
+        self._wait: Callable[[], object] = bool
 
     def add(self, step: int, *parts: Any) -> None:
         """Detached tensors or arrays. The last may be None."""
@@ -56,6 +57,8 @@ class TensorProbe:
                 held = own_values(torch.as_tensor(part))
                 row.append(held.clone() if self._hub.outputs_may_change else held)
                 layout += held.shape, None
+                if not self._pending and not held.is_cpu:
+                    self._wait = waiting_for(held)
         if layout != self._layout:
             with self._hub.lock:
                 self._reduce_pending()
@@ -70,6 +73,8 @@ class TensorProbe:
         if self._pending:
             shapes, types = self._layout[::2], self._layout[1::2]
             steps, *columns = take_columns(self._pending, 1 + len(shapes))
+            if may_wait:
+                self._wait()
             tables = [*map(_table, columns, shapes, types)]
             if may_wait and tables[0].numel() <= FETCHED_VALUES:
                 tables = [table.cpu() for table in tables]
@@ -82,6 +87,8 @@ class TensorProbe:
     def drain(self, out: Buffer) -> None:
         self._reduce_pending(may_wait=True)
         for steps, reduced in take_all(self._reduced):
+            if not next(iter(reduced.values())).is_cpu:
+                self._wait()
             table = torch.stack([values.float() for values in reduced.values()]).cpu().numpy()
             # An action is recorded at the step that it leads to, unless that has not come.
             reached = np.minimum(steps, self._hub.counter())

@@ -1,5 +1,6 @@
 """Read a trainer's tensors without disturbing what manages them, such as FSDP."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,3 +29,8 @@ def lasting(tensor: Tensor) -> Tensor:
     if type(tensor if base is None else base) is not Tensor:  # quicker than asking for `Parameter`
         return tensor.detach().clone()
     return tensor.detach() if tensor.requires_grad else tensor
+
+
+def waiting_for(tensor: Tensor) -> Callable[[], object]:
+    """For the stream that is working it out. A drain may come on another, which would not wait."""
+    return torch.cuda.current_stream(tensor.device).synchronize if tensor.is_cuda else bool

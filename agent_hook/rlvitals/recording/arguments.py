@@ -1,8 +1,12 @@
 """What users pass as a configuration, a step or a last step, in all the forms that they use."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import math
+import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,10 +17,28 @@ from rlvitals.protocol import wire
 
 # Those of named tuples, Pydantic 2, and most other libraries of settings.
 _AS_DICT = ("_asdict", "model_dump", "to_dict", "as_dict")
+_RESOLVER = re.compile(r"\$\{[^:}]*:")
+_COMPUTED = (property, functools.cached_property)
 
 
 def as_config(given: Any) -> dict[str, Any]:
     """Raises `TypeError` for what has no named values."""
+    return {name: _inert(value) for name, value in _named_values(_inert(given)).items()}
+
+
+def _inert(value: Any) -> Any:
+    """To read an OmegaConf calls its resolvers, which may draw random numbers, or raise."""
+    library = sys.modules.get("omegaconf")
+    if not (library and library.OmegaConf.is_config(value)):
+        return value
+    to_container = library.OmegaConf.to_container
+    if not _RESOLVER.search(str(to_container(value._get_root()))):
+        with contextlib.suppress(library.errors.OmegaConfBaseException):
+            return to_container(value, resolve=True)
+    return to_container(value)
+
+
+def _named_values(given: Any) -> dict[str, Any]:
     if given is None or isinstance(given, Mapping):
         return dict(given or {})
     if dataclasses.is_dataclass(given):
@@ -30,7 +52,7 @@ def as_config(given: Any) -> dict[str, Any]:
     if hasattr(given, "__dict__") or hasattr(given, "__slots__"):
         # A namespace, or a class of constants. A property could do anything, and is not read.
         kind = given if isinstance(given, type) else type(given)
-        names = [n for n in dir(given) if not isinstance(getattr(kind, n, None), property)]
+        names = [n for n in dir(given) if not isinstance(getattr(kind, n, None), _COMPUTED)]
         values = {name: getattr(given, name, None) for name in names if name[:1] != "_"}
         if values or hasattr(given, "__dict__"):
             return {name: value for name, value in values.items() if not inspect.isroutine(value)}

@@ -6,6 +6,7 @@ import pickle
 import weakref
 from collections import deque
 from dataclasses import dataclass, replace
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -26,30 +27,44 @@ class _NotFinite(Exception):
     pass
 
 
-def _copied(value: Any, may_be_infinite: set[int]) -> Any:
+def _copied_tensor(value: torch.Tensor, may_be_infinite: set[int]) -> torch.Tensor:
     """On the CPU, so that it takes no memory from a GPU. Tensors are known by their address."""
+    tensor = value.detach().to("cpu", copy=True)
+    if tensor.dtype is torch.float32 and not tensor.is_sparse:
+        array = tensor.numpy()
+        if math.isfinite(np.vdot(array, array)):
+            return tensor
+    if tensor.is_floating_point() and not tensor.isfinite().all():
+        is_mask = value.data_ptr() in may_be_infinite and not tensor.isnan().any()
+        if not is_mask:
+            raise _NotFinite
+    return tensor
+
+
+def _copied(value: Any, may_be_infinite: set[int], copies: dict[object, torch.Tensor]) -> Any:
+    """A layer that actor and critic share is in the state three times, and is copied once."""
     if isinstance(value, torch.Tensor):
-        tensor = value.detach().to("cpu", copy=True)
-        if tensor.dtype is torch.float32 and not tensor.is_sparse:
-            array = tensor.numpy()
-            if math.isfinite(np.vdot(array, array)):
-                return tensor
-        if tensor.is_floating_point() and not tensor.isfinite().all():
-            is_mask = value.data_ptr() in may_be_infinite and not tensor.isnan().any()
-            if not is_mask:
-                raise _NotFinite
-        return tensor
+        place = id(value) if value.is_sparse else (value.data_ptr(), value.stride())
+        key = place, value.shape, value.dtype
+        if key not in copies:
+            copies[key] = _copied_tensor(value, may_be_infinite)
+        return copies[key]
     if isinstance(value, dict):
         copied = copy.copy(value)  # a module's state has its version in an attribute
-        copied.update({key: _copied(item, may_be_infinite) for key, item in value.items()})
+        copied.update({key: _copied(item, may_be_infinite, copies) for key, item in value.items()})
         return copied
-    return [_copied(item, may_be_infinite) for item in value] if isinstance(value, list) else value
+    return (
+        [_copied(item, may_be_infinite, copies) for item in value]
+        if isinstance(value, list)
+        else value
+    )
 
 
 def is_measurable(model: Any) -> bool:
     """A policy in another library, such as JAX, can be a PyTorch module with no parameters."""
     policy = model.policy
-    return isinstance(policy, torch.nn.Module) and next(policy.parameters(), None) is not None
+    weights = [*policy.parameters()] if isinstance(policy, torch.nn.Module) else []
+    return bool(weights) and not any(map(torch.nn.parameter.is_lazy, weights))
 
 
 def normaliser_is_finite(normaliser: Any) -> bool:
@@ -98,8 +113,10 @@ class GoodState:
         try:
             # A buffer may rightly hold an infinity, as an attention mask does.
             buffers = {buffer.data_ptr() for buffer in model.policy.buffers()}
-            parameters = _copied(model.get_parameters(), buffers)
-            variables = _copied({name: attrgetter(name)(model) for name in variable_names}, set())
+            parameters = _copied(model.get_parameters(), buffers, {})
+            variables = _copied(
+                {name: attrgetter(name)(model) for name in variable_names}, set(), {}
+            )
         except _NotFinite:
             return None
         data = _attributes(model)
@@ -201,5 +218,6 @@ def keeper_of(model: Any) -> Keeper:
 
 
 def checkpoint_bytes(model: Any) -> int:
-    """About: the weights, and Adam's two moments for each."""
-    return 3 * sum(p.numel() * p.element_size() for p in model.policy.parameters())
+    """About: the weights and buffers, and Adam's two moments for each weight that learns."""
+    tensors = chain(model.policy.parameters(), model.policy.buffers())
+    return sum(x.numel() * x.element_size() * (3 if x.requires_grad else 1) for x in tensors)

@@ -1,5 +1,6 @@
 """What a loop's envs are. Nothing here calls into them."""
 
+import inspect
 import re
 from dataclasses import replace
 from typing import Any
@@ -27,8 +28,7 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
 def _space(env: Any, name: str) -> Any:
     for layer in steps.layers(env):
         for spelling in (f"single_{name}", f"_single_{name}", name, f"_{name}"):
-            space = vars(layer).get(spelling)
-            space = vars(type(layer)).get(spelling) if space is None else space
+            space = inspect.getattr_static(layer, spelling, None)
             if hasattr(type(space), "contains"):
                 return space
     return None

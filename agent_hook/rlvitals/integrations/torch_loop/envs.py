@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,10 @@ from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.probes.envs import EnvProbe
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.inputs import Array, InputProbe, Observation
+from rlvitals.probes.transit import Transit
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
-
-if TYPE_CHECKING:
-    from rlvitals.probes.transit import Transit
 
 NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
 
@@ -36,7 +34,7 @@ class EnvTaps:
         self.bounds = bounds_of(self.action_space)
         self.mapping = self.bounds and ActionMapping(self.bounds)
         self._hub, self._note, self._episodes = hub, note, Episodes()
-        self._transit: Transit | None = None
+        self._transit = Transit(hub, note)
         self._tallies: dict[int, tuple[weakref.ref[Any], Tally]] = {}
         self._reduced = Buffer()
         self._inputs: InputProbe | None = None
@@ -98,33 +96,27 @@ class EnvTaps:
         return tally
 
     def read(self, tally: Tally, call: Call, result: Any) -> Step | None:
-        try:
-            step = steps.read_step(call, result, bool(tally.width))
-        except steps.Unreadable as why:
-            self._note(f"The env's steps are counted but not measured, since {why}.")
-            return None
-        if not (step.observation or self.has_observations):
+        step = self._read(tally, call, result)
+        if step and not (step.observation or self.has_observations):
             self._note(NO_OBSERVATIONS)
         return step
 
-    def fetch(self, gpu: Any, at: int, tally: Tally, call: Call, result: Any, drawn: Any) -> None:
+    def _read(self, tally: Tally, call: Call, result: Any) -> Step | None:
+        try:
+            return steps.read_step(call, result, bool(tally.width))
+        except steps.Unreadable as why:
+            self._note(f"The env's steps are counted but not measured, since {why}.")
+            return None
+
+    def fetch(self, at: int, tally: Tally, call: Call, result: Any, drawn: Any) -> None:
         """A step that is on a GPU is added once it has arrived."""
-        if self._transit is None:
-            from rlvitals.probes.transit import Transit
 
-            self._transit = Transit(self._hub, self._note)
-
-        def add(result: Any, args: tuple[Any, ...], drawn: Any) -> None:
-            if step := self.read(tally, replace(call, args=args), result):
+        def add(seen: Any, rest: tuple[Any, ...], args: tuple[Any, ...], drawn: Any) -> None:
+            if step := self._read(tally, replace(call, args=args), (seen, *rest)):
                 self.add(at, tally, step, drawn)
 
-        # The info stays behind, since it may hold every observation once more.
-        values = result[: max(3, len(result) - 1)]
-        self._transit.send(gpu, add, (*values, {}), call.args or [steps.action_of(call)], drawn)
-
-    def _catch_up(self) -> None:
-        if self._transit:
-            self._transit.deliver()
+        rest = result[1:] if len(result) == 3 else (*result[1:-1], steps.without_bulk(result[-1]))
+        self._transit.send(add, result[0], rest, call.args or (steps.action_of(call),), drawn)
 
     def add(self, at: int, tally: Tally, step: Step, drawn: Any) -> None:
         """`drawn` is the tensor that the policy drew, if its actions are continuous."""
@@ -152,10 +144,11 @@ class EnvTaps:
         self._inputs.add(at, seen, rewards, taken)
 
     def reset(self, at: int, call: Call, result: Any) -> None:
-        self._catch_up()
+        self._transit.deliver()
         tally = self.tally(call.env)
+        envs, seen = steps.read_reset(call, result, bool(tally.width))
         try:
-            envs, first = steps.read_reset(call, result, bool(tally.width))
+            first = steps.read_observation(self._transit.within_limit(seen), bool(tally.width))
         except steps.Unreadable as why:
             self._note(f"The env is not measured, since {why}.")
             return
@@ -166,7 +159,7 @@ class EnvTaps:
     def forget(self, env: Any) -> None:
         """Something other than the training has stepped it."""
         if tally := self.known(env):
-            self._catch_up()
+            self._transit.deliver()
             tally.forget()
 
     def _inputs_for(self, observation: Observation) -> InputProbe:
@@ -191,7 +184,7 @@ class EnvTaps:
             data.env = None
 
     def drain(self, out: Buffer) -> None:
-        self._catch_up()
+        self._transit.deliver()
         out.items.extend(take_all(self._reduced.items))
         if self._inputs:
             self._inputs.drain(out)

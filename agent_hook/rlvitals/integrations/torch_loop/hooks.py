@@ -94,7 +94,6 @@ def _note(optimizer: Any) -> None:
     _noted[id(optimizer)] = optimizer
     if loop := _expect_training():
         _hook_optimizers()
-        _hook_captures()
         loop.on_optimizer(optimizer)
 
 
@@ -106,10 +105,12 @@ def _hook_optimizers() -> None:
     )
 
     from rlvitals.integrations.torch_loop import env_hooks
+    from rlvitals.probes.captures import hook_captures
     from rlvitals.probes.compiled import is_traced
     from rlvitals.probes.gradients import has_closure
 
     env_hooks.is_traced = is_traced
+    hook_captures()
 
     def on_step(is_over: bool, optimizer: Any, args: Any, kwargs: Any) -> None:
         # A closure, as Lightning's, may step the env before the update begins.
@@ -122,32 +123,6 @@ def _hook_optimizers() -> None:
 
     register_optimizer_step_pre_hook(functools.partial(on_step, False))
     register_optimizer_step_post_hook(functools.partial(on_step, True))
-
-
-@functools.cache
-def _hook_captures() -> None:
-    from torch.cuda import CUDAGraph
-
-    from rlvitals.probes.hub import Hub
-
-    def begin(theirs: Method, /, *args: Any, **kwargs: Any) -> Any:
-        Hub.is_capturing = True
-        try:
-            if _loop:
-                _loop.before_capture()
-            return theirs(*args, **kwargs)
-        except BaseException:
-            Hub.is_capturing = False
-            raise
-
-    def end(theirs: Method, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return theirs(*args, **kwargs)
-        finally:
-            Hub.is_capturing = False
-
-    patch(CUDAGraph, "capture_begin", begin)
-    patch(CUDAGraph, "capture_end", end)
 
 
 def _run_process(bootstrap: Method, process: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import weakref
 from collections import deque
 from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ class Layers:
     """`draws` are those since the last step. `note_dtype` is told that of the policy's output."""
 
     def __init__(self, hub: Hub, draws: Sized, note_dtype: Callable[[torch.dtype], None]) -> None:
-        self.labels: dict[nn.Module, str] = {}
+        self.labels: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         # Those that chose the latest action that was looked at.
         self.policy: list[nn.Module] = []
         self.largest_batch = 0  # that the policy has learnt from, since the last update began
@@ -165,7 +166,7 @@ class Layers:
         seen, head = acting[0].given, acting[-1]
         self._note_dtype(head.output.dtype)
         if self._features.wanted > 0 and seen.is_floating_point() and seen.numel():
-            self._features.add((seen.flatten(1) if seen.ndim > 1 else seen[None]).clone())
+            self._features.add(seen.flatten(1) if seen.ndim > 1 else seen[None])
         if not isinstance(head.layer, nn.Linear):
             return
         if len(acting) > 1 and self.hidden.wanted > 0:

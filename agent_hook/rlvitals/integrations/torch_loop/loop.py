@@ -215,11 +215,6 @@ class Loop:
             self._training.networks.layers.forget_calls()
 
     @harmless
-    def before_capture(self) -> None:
-        for training in filter(None, (self._training, *self._candidates)):
-            training.before_capture()
-
-    @harmless
     def on_update(self, optimizer: "Optimizer | None" = None) -> None:
         if self._is_silent:
             return

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Networks:
         """Learn the script's names for its layers. Returns its networks, tensors and optimisers."""
         held = script.variables(nn.Module, Optimizer, Tensor)
         networks = [(name, each) for name, each in held.values() if isinstance(each, nn.Module)]
+        networks = [each for each in networks if isinstance(each[1], Hashable)]
         for name, network in sorted(networks, key=lambda item: -len(list(item[1].modules()))):
             self.layers.label(name, network)
         return held

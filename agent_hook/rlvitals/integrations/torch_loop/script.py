@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlvitals.frames import variables_of
 from rlvitals.protocol.aliases.settings import SEED_SPELLINGS, SPELLINGS
 from rlvitals.recording import arguments, schedules
@@ -88,12 +90,12 @@ def _plain(value: Any, depth: int) -> Any:
         return {str(k): _plain(v, depth - 1) for k, v in list(value.items())[:MOST_LISTED]}
     if depth and isinstance(value, list | tuple):
         return [_plain(each, depth - 1) for each in value[:MOST_LISTED]]
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        return value.item() if type(value).__module__ == "numpy" else type(value).__name__
+    if isinstance(value, np.generic | np.ndarray) and not value.shape:
+        return value.item()
     return str(value) if type(value).__name__ in _PRINTABLE else type(value).__name__
 
 
-_PRINTABLE = ("PosixPath", "WindowsPath", "device", "dtype", "ListConfig")
+_PRINTABLE = ("PosixPath", "WindowsPath", "device", "dtype")
 
 
 def variables(*kinds: type, scope: Mapping[str, Any] | None = None) -> dict[int, tuple[str, Any]]:

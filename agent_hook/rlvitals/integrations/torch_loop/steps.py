@@ -13,10 +13,16 @@ from numpy import ndarray
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.probes.inputs import NUMERIC, Array, Observation, leaves
+from rlvitals.probes.transit import is_on_gpu
 from rlvitals.recording.buffer import PLAIN_NUMBERS
 
 _PLAIN = PLAIN_NUMBERS | {np.bool_}
 _ENVS_ARGUMENT = re.compile(r"(^|_)(ids?|idx|idxs|ind\w*|envs?|mask|dones?)$")
+_ENVS_KEYWORDS = ("env_id", "env_ids", "env_idx", "envs_idx")
+_TELLS_OF_ENDS = {
+    *(mask + key for key in ("episode", "final_info", "r", "l") for mask in ("", "_")),
+    *("TimeLimit.truncated", "time_outs", "env_id"),
+}
 
 
 class Unreadable(Exception):
@@ -92,12 +98,16 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
     return observation, rewards
 
 
-def gpu_of(result: Any) -> Any:
-    """The device of a step's observation or rewards, if they can be fetched from it in passing."""
-    if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
-        return None
-    parts = (result[1], *(result[0].values() if isinstance(result[0], Mapping) else result[:1]))
-    return next((part.device for part in parts if getattr(part, "is_cuda", False)), None)
+def is_step_on_gpu(result: Any) -> bool:
+    is_step = isinstance(result, tuple | list) and len(result) in (3, 4, 5)
+    return is_step and (is_on_gpu(result[1]) or is_on_gpu(result[0]))
+
+
+def without_bulk(info: Any) -> Any:
+    """What is read of an info, other than observations, of which it may hold a second copy."""
+    if isinstance(info, Mapping):
+        return {key: without_bulk(part) for key, part in info.items() if key in _TELLS_OF_ENDS}
+    return [*map(without_bulk, info)] if isinstance(info, list | tuple) else info
 
 
 def read_step(call: Call, result: Any, is_batch: bool) -> Step:
@@ -125,10 +135,13 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     else:
         terminated = _array(terminated).reshape(-1)
         rows = np.logical_or(terminated, _array(truncated).reshape(-1)).nonzero()[0].tolist()
+    timed_out = info.get("time_outs") if is_batch and isinstance(info, Mapping) else None
     for row in rows:
         own = _info_of(info, row) if is_batch else info if isinstance(info, Mapping) else {}
         if len(result) == 4:
-            step.ended[row] = bool(own.get("TimeLimit.truncated"))
+            step.ended[row] = bool(
+                own.get("TimeLimit.truncated") if timed_out is None else timed_out[row]
+            )
         else:
             step.ended[row] = not (terminated[row] if is_batch else terminated)
         final = own.get("final_info")
@@ -141,10 +154,10 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     return step
 
 
-def read_reset(call: Call, result: Any, is_batch: bool) -> tuple[Sequence[int] | None, Observation]:
+def read_reset(call: Call, result: Any, is_batch: bool) -> tuple[Sequence[int] | None, Any]:
+    """Which envs, and their observation as it came."""
     has_info = isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])
-    observation = read_observation(result[0] if has_info else result, is_batch)
-    return _envs_of(call, 0, None) if is_batch else None, observation
+    return _envs_of(call, 0, None) if is_batch else None, result[0] if has_info else result
 
 
 def _is_info(value: Any) -> bool:
@@ -194,12 +207,14 @@ def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
         return [int(each["env_id"]) for each in info]
     if isinstance(info, Mapping) and isinstance(info.get("env_id"), np.ndarray):
         return list(info["env_id"].tolist())
-    given = call.kwargs.get("env_id")
+    options = call.kwargs.get("options")
+    named = {**call.kwargs, **(options if isinstance(options, Mapping) else {})}
+    given = next((named[key] for key in _ENVS_KEYWORDS if key in named), None)
     kind: Any = type(call.env)
     if len(call.args) > position and _names_envs(kind, position):
         given = call.args[position]
-    if isinstance(options := call.kwargs.get("options"), Mapping) and "reset_mask" in options:
-        given = np.asarray(options["reset_mask"], bool)
+    if "reset_mask" in named:
+        given = np.asarray(on_host(named["reset_mask"]), bool)
     if given is None:
         return None
     chosen = np.atleast_1d(on_host(given))

@@ -47,6 +47,7 @@ NO_OUTPUTS = (
     "its logits and σ are not measured."
 )
 RESCALED = "Its rewards are rescaled, so episodes that no wrapper reports are left out."
+CAPTURED = "It captures a CUDA graph, and what that replays is not measured."
 NO_TORCH = "It has no PyTorch optimiser, so its weights, gradients and outputs are not measured."
 
 
@@ -129,10 +130,10 @@ class Training:
         self._stepped_at, self.has_waited = now, False
         tally = taps.tally(call.env)
         usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
-        step = gpu = None
+        step, is_on_gpu = None, False
         if not (usual and usual[0].shape == taps.usual_shape):
-            usual, gpu = None, steps.gpu_of(result)
-            step = None if gpu else taps.read(tally, call, result)
+            usual, is_on_gpu = None, steps.is_step_on_gpu(result)
+            step = None if is_on_gpu else taps.read(tally, call, result)
         width = self.width = len(step.rewards) if step else tally.width or 1
         at = self.counter = self.counter + width
         drawn, action = None, call.args[0] if call.args else steps.action_of(call)
@@ -155,8 +156,8 @@ class Training:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
             taps.add(at, tally, step, drawn)
-        elif gpu:
-            taps.fetch(gpu, at, tally, call, result, drawn)
+        elif is_on_gpu:
+            taps.fetch(at, tally, call, result, drawn)
         if time.monotonic() >= self._hub.due:
             self._hub.drain_if_due()
 
@@ -193,10 +194,6 @@ class Training:
         method.has_policy_gradient |= has_log_probs or networks.distributions.has_ratios
         if self._draws and not self.places:
             networks.drew(self.counter, self._draws[-1])
-
-    def before_capture(self) -> None:
-        with self._hub.lock:  # for which a drain on the writing thread has to end
-            self.note("It captures a CUDA graph, and what that replays is not measured.")
 
     def note_update(self) -> None:
         self._begin_update()
@@ -248,7 +245,8 @@ class Training:
         self.thread, self._updated_from = threading.get_ident(), place_of(sys._getframe())
         self.optimizers += optimizers
         self._watch_optimizers()
-        settings, env = script.settings(), self._envs.description if self._envs else None
+        settings = harmless(script.settings)() or {}
+        env = self._envs.description if self._envs else None
         self._config = description.configuration(settings, env)
         self._method.read(settings)
         self._config.facts = self._facts()
@@ -300,6 +298,8 @@ class Training:
             self.note(RESCALED)
         if self.networks and self.networks.is_stepped_unseen:
             self.note("Its updates are compiled, so its gradients and weights are not measured.")
+        if Hub.has_captured:
+            self.note(CAPTURED)
         if self._method.excuse and self._method.has_policy_gradient:
             self.note(self._method.excuse)
         seen = self.networks.distributions if self.networks and self.places else None

@@ -6,7 +6,7 @@ import pytest
 
 from rlvitals.protocol import signals
 from support.scripts import call
-from support.trainings import alarms, alert, events, values
+from support.trainings import alarms, alert, events, series, values
 
 SHARDED = """
 import datetime, os, sys, time, gymnasium as gym, rlvitals, torch
@@ -54,24 +54,60 @@ def test_a_rank_reads_its_own_shards_without_the_others(server, tmp_path):
 SIMULATED = """
 import sys, types, rlvitals, torch
 from rlvitals.integrations.torch_loop import steps
+from rlvitals.probes import transit
 from support import gpu_loop
-if sys.argv[1] == "late":  # nothing arrives until it is waited for
-    event = types.SimpleNamespace(query=bool, synchronize=bool)
-    torch.cuda.current_stream = lambda _: types.SimpleNamespace(record_event=lambda: event)
-    steps.gpu_of = lambda result: result[1].device
-rlvitals.attach(sys.argv[1])
-gpu_loop.DEVICE = "cpu"
+name, *ways = sys.argv[1:]
+if name == "late":  # nothing arrives until it is waited for
+    transit._next_event = lambda _: types.SimpleNamespace(query=bool, synchronize=bool)
+    steps.is_on_gpu = transit.is_on_gpu = torch.is_tensor
+if "large" in ways:
+    transit.OBSERVATION_BYTES = 100
+class Simulator(gpu_loop.Simulator):
+    def reset(self, options=None, **_):
+        return (self.state, {}) if options else super().reset()
+    def step(self, action):
+        seen, rewards, _, cut, _ = whole = super().step(action)
+        return (seen, rewards, cut, {"time_outs": cut}) if "old" in ways else whole
+class Resetting:
+    single_observation_space = Simulator.observation_space
+    single_action_space = Simulator.action_space
+    def __init__(self, *given):
+        self.env = Simulator(*given)
+        self.reset = self.env.reset
+    def step(self, actions):
+        seen, rewards, *ends, info = self.env.step(actions)
+        if "resets" in ways:
+            self.env.reset(options={"env_idx": ends[-1].nonzero()[:, 0]})
+        return seen, rewards, ends[0], ends[-1], info
+rlvitals.attach(name)
+gpu_loop.DEVICE, gpu_loop.Simulator = "cpu", Resetting
 gpu_loop.train(gpu_loop.Settings("simulator", num_envs=8, updates=7, fault="nan"))
 """
+READ = (signals.REWARD_MIN, signals.ACTION_SCALE, signals.EPISODE_RETURN)
 
 
-def test_steps_that_arrive_late_read_as_those_that_are_at_hand(server, tmp_path):
-    for name in ("late", "direct"):
-        assert call(server, tmp_path, sys.executable, "-c", SIMULATED, name).returncode == 0
-    for name in (signals.OBS_MAX, signals.REWARD_MIN, signals.ACTION_SCALE, signals.EPISODE_RETURN):
+@pytest.fixture
+def simulate(server, tmp_path):
+    def run(*arguments):
+        done = call(server, tmp_path, sys.executable, "-c", SIMULATED, *arguments)
+        assert done.returncode == 0, done.stderr
+
+    return run
+
+
+def test_steps_that_arrive_late_read_as_those_that_are_at_hand(server, simulate):
+    simulate("late", "old"), simulate("direct", "resets")
+    for name in (*READ, signals.OBS_MAX, signals.TRUNCATED_SHARE):
         assert values(server, "late", name)
         assert repr(server.points("late", name)) == repr(server.points("direct", name))
     assert "[30] is NaN in env 7" in alert(server, "late", "nonfinite_observation")["summary"]
+
+
+def test_observations_that_are_too_large_to_fetch_leave_the_rest(server, simulate):
+    simulate("late", "large")
+    assert signals.OBS_MAX not in series(server, "late") >= set(READ)
+    (note,) = server.of("late", "checks")["notes"]
+    assert "8 MB" in note
 
 
 FAILING = """
