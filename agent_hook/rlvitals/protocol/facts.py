@@ -42,6 +42,7 @@ class Facts:
 
     # False if its steps are iterations, updates or epochs.
     counts_env_steps: bool | None = None
+    envs: int | None = None  # as seen, for a trainer whose settings may not say
     on_policy: bool | None = None
     has_replay_buffer: bool | None = None
     # It learns from rewards that the env never paid, as hindsight replay does.

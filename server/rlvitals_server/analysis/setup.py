@@ -54,7 +54,8 @@ class Setup:
         return self.facts.settings is None or self.has(setting)
 
     def value(self, setting: Setting) -> Any:
-        return self.config.hyperparameters.get(self._names.get(setting.key, ""))
+        stated = self.config.hyperparameters.get(self._names.get(setting.key, ""))
+        return self.facts.envs if stated is None and setting is Setting.ENVS else stated
 
     def setting(self, setting: Setting) -> float | None:
         """Its value, if that is a number."""

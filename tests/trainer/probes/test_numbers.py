@@ -1,5 +1,7 @@
 """Each number against a calculation that shares no code with the probes."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -353,6 +355,23 @@ def test_a_hand_written_loop_names_the_layer_before_clipping_spreads_the_nan(eit
     assert [recorded[name].tolist() for name in names] == [[3], [3], [2], [2], [26]]
     gradient = recorded.heard("nonfinite")[0]
     assert (gradient["step"], gradient["data"]["layer"]) == (7, "1.weight")
+
+
+def test_a_run_reads_odd_inputs_and_lets_go_of_what_the_script_drops(monkeypatch):
+    monkeypatch.setattr("rlvitals.probes.loop.MOST_LOGITS", 10)
+    with Run("loop", NO_SERVER) as run:
+        run.inputs({"arm": {"angle": torch.full((2,), 3.0, dtype=torch.bfloat16)}}, 1, step=1)
+        run.logits(torch.arange(12.0).reshape(4, 3), mask=[True, True, False])
+        dropped = []
+        for step in (2, 3):
+            network = nn.Linear(1, 1, bias=False)
+            run.watch(network, optimizer := torch.optim.SGD(network.parameters(), 0.1))
+            (step * network.weight).sum().backward(), optimizer.step()
+            dropped.append(weakref.ref(optimizer))
+        assert dropped[0]() is None
+    recorded = Spooled()
+    assert [recorded[name].tolist() for name in ("obs_abs_max", "logit_max")] == [[3], [7]]
+    assert [recorded[f"grad_norm/optimizer_{each}"].tolist() for each in (1, 2)] == [[2], [3]]
 
 
 def test_a_step_that_mixed_precision_skips_is_no_fault():

@@ -2,6 +2,7 @@ import sys
 from argparse import Namespace
 from collections import namedtuple
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,7 +35,7 @@ class AsConstants:
     def validate(self):
         raise AssertionError
 
-    costly = property(validate)
+    costly, kept = property(validate), cached_property(validate)
 
 
 @pytest.mark.parametrize(
@@ -92,3 +93,12 @@ def test_a_masked_value_is_left_out_and_a_fractional_step_is_rounded_down(capsys
     assert (recorded.steps["x"], "y" in recorded.values) == ([2, 29, 30, 30], False)
     for words in ("'x' is not", "30.5 is recorded at 30", "steps are whole", "not -0.5"):
         assert said.count(words) == 1
+
+
+def test_an_omegaconf_is_read_without_calling_its_resolvers(monkeypatch):
+    library = pytest.importorskip("omegaconf").OmegaConf
+    plain = {"gamma": 0.9, "algo": {"discount": "${gamma}"}, "checkpoint": "???"}
+    assert as_config(library.create(plain)) == plain | {"algo": {"discount": 0.9}}
+    monkeypatch.setenv("DRAWN", "1")
+    drawing = plain | {"gamma": "${oc.env:DRAWN}"}
+    assert as_config({"nested": library.create(drawing)}) == {"nested": drawing}

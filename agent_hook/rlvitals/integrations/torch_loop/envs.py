@@ -29,7 +29,7 @@ class EnvTaps:
         self.description = description.of_env(env)
         # How many actions there are, if it takes one of several.
         self.choices = int(getattr(self.action_space, "n", 0)) if self._is("Discrete") else 0
-        self._seen_choices = 0
+        self._seen_choices, self._width = 0, steps.width(env)
         self._first_shapes: list[tuple[str, list[int]]] = []
         self.bounds = bounds_of(self.action_space)
         self.mapping = self.bounds and ActionMapping(self.bounds)
@@ -57,6 +57,7 @@ class EnvTaps:
 
     def describe(self, facts: Facts) -> None:
         facts.episodes_name_their_env = True
+        facts.envs = self._width
         facts.observation_shapes = self._first_shapes
         if self.choices:
             facts.action_branches = [self.choices]

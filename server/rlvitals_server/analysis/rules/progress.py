@@ -105,7 +105,10 @@ def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
             return []
         for firsts in (began, lately):
             firsts.setdefault(series, points.steps.item(0))
-        return stretches.groups(open_groups.setdefault(series, {}), points, window, fewest)
+        held = open_groups.setdefault(series, {})
+        if series in (signals.EPISODE_RETURN, signals.EPISODE_LENGTH):
+            points = stretches.past_first_endings(held, points, window)
+        return stretches.groups(held, points, window, fewest)
 
     for curve, sources in CURVES.items():
         for rank, (series, fewest) in enumerate(sources.items()):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals.protocol.facts import Setting
-from rlvitals_server.analysis.points import Points
+from rlvitals_server.analysis.points import NO_POINTS, Points, joined
 from rlvitals_server.analysis.rules.window import Window, finite
 
 STRETCH_STEPS = 128
@@ -26,6 +26,8 @@ GROUP_STRETCHES, GROUPS_PER_RUN = 4, 50
 EVEN_FROM_POINTS = 256
 # The last points are kept as they are: as many as so many of the smallest groups have.
 KEPT_GROUPS = 4
+# With fewer, the first round of episodes is a small part of the first groups.
+MANY_ENVS = 16
 
 
 def _span(window: Window) -> int:
@@ -123,6 +125,27 @@ def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     if not points.size or not (points := finite(points)).size:
         return []
     return _means(state, points, _stretch_ends(state, points, window))
+
+
+def past_first_endings(state: dict[str, Any], episodes: Points, window: Window) -> Points:
+    """Those from the step at which as many have ended as there are envs.
+
+    Envs begin together, so until then only short episodes can have ended, and a policy that never
+    changes would seem to gain. Some trainers also cut the first ones short, to spread them out.
+    """
+    envs, seen = int(window.attempt.setting(Setting.ENVS) or 1), state.get("ended", 0)
+    is_each_episode = window.attempt.facts.episodes_name_their_env
+    if envs < MANY_ENVS or not is_each_episode or seen >= envs or "start" in state:
+        return episodes
+    state["ended"] = seen + episodes.size
+    edge = episodes.steps.item(min(episodes.size, envs - seen) - 1)
+    step, values = state.pop("latest", (edge, []))
+    earlier = Points(np.full(len(values), step), np.array(values, float))
+    kept = joined([earlier, episodes]).between(edge, episodes.steps.item(-1))
+    if state["ended"] >= envs:
+        return kept
+    state["latest"] = [edge, kept.values.tolist()]
+    return NO_POINTS
 
 
 def groups(

@@ -81,6 +81,38 @@ def test_luck_is_neither_a_gain_nor_a_fall(form, draw):
     assert (standing.learning, alerts) == ("flat", [])
 
 
+def ending_together(envs, first_length, length, pay):
+    """The returns of envs that all begin at once."""
+    random = np.random.default_rng(0)
+    lengths = np.array([first_length(random, envs), *(length(random, envs) for _ in range(200))])
+    order = (ends := lengths.cumsum(0)).ravel().argsort(kind="stable")
+    ends, lengths = ends.ravel()[order], lengths.ravel()[order]
+    return Points(ends * envs, lengths * pay(ends)).between(0, 3000 * envs)
+
+
+def limit(_, envs):
+    return np.full(envs, 400)
+
+
+@pytest.mark.parametrize(
+    ("first_length", "length"),
+    [
+        (lambda random, envs: random.integers(1, 400, envs), limit),
+        (lambda random, envs: random.geometric(1 / 200, envs),) * 2,
+        (limit, limit),
+    ],
+    ids=["spread out", "by chance", "at once"],
+)
+@pytest.mark.parametrize(("gain", "expected"), [(0, "flat"), (1e-3, "improving")])
+def test_the_first_episodes_of_many_envs_make_no_gain(first_length, length, gain, expected):
+    series = {s.EPISODE_RETURN: ending_together(256, first_length, length, lambda t: 1 + gain * t)}
+    config = {"facts": {"envs": 256, "counts_env_steps": True, "episodes_name_their_env": True}}
+    standing, alerts = outcome(series, config)
+    assert (standing.learning, alerts) == (expected, [])
+    cuts = [(256 * step, step) for step in range(0, 500, 4)]
+    assert outcome(series, config, cuts=cuts)[0] == standing
+
+
 def test_a_fall_says_from_what_to_what_and_since_when():
     standing, (alert,) = outcome(
         {s.EPISODE_RETURN: through((0, 9), (1, 9), *RISE[1:], (60, 120), (60.1, 9))}

@@ -13,7 +13,7 @@ import rlvitals
 from rlvitals import VitalsCallback
 from rlvitals.integrations.sb3 import good_state
 from support.faults import At, faulty_envs, ruin_weights
-from support.models import BOX, noise_envs, tiny
+from support.models import BOX, IMAGE, noise_envs, tiny
 from support.spooled import NO_SERVER, Spooled
 
 
@@ -121,3 +121,14 @@ def test_weights_that_cannot_be_measured_are_never_called_good(home):
     assert model.num_timesteps == 64
     assert good_state.keeper_of(model).state is None
     assert not list(home.rglob("*.zip"))
+
+
+def test_a_shared_extractor_is_copied_once_and_a_buffer_counts_towards_the_size():
+    model = tiny("PPO", noise_envs(BOX, IMAGE))
+    weights = good_state.GoodState.of(model).parameters["policy"]
+    assert (
+        weights["features_extractor.cnn.0.weight"] is weights["vf_features_extractor.cnn.0.weight"]
+    )
+    size = good_state.checkpoint_bytes(model)
+    model.policy.register_buffer("table", torch.zeros(1000))
+    assert good_state.checkpoint_bytes(model) == size + 4000

@@ -114,6 +114,7 @@ def test_odd_optimisers_networks_and_wrappers_cost_no_series(attached, server):
 
 
 ODD_WEIGHTS = """
+import weakref
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 def trained():
@@ -134,6 +135,10 @@ deep.register_forward_hook(lambda *_: held.append(sum(not x.expired() for x in o
 deep.append(head := nn.Linear(2, 2))
 train(Mine(), deep, torch.optim.Adam(head.parameters()))
 print(max(held) < 8)
+teacher = weakref.ref(unused := network(4, 2))
+train(Mine(), policy := network(4, 2), torch.optim.Adam(policy.parameters()))
+del unused
+print(teacher() is None)
 
 model = network(4, 2)
 lent = {name: each.detach().clone().requires_grad_() for name, each in model.named_parameters()}
@@ -143,7 +148,7 @@ train(gym.make("CartPole-v1"), policy, torch.optim.Adam(lent.values()), 600)
 
 
 def test_odd_weights_are_not_disturbed_held_or_taken_for_frozen(attached, server):
-    assert attached(ODD_WEIGHTS) == ["True"] * 2
+    assert attached(ODD_WEIGHTS) == ["True"] * 3
     for run in server.get("runs")["items"]:
         assert server.get(f"runs/{run['id']}/points", name=signals.WEIGHT_NORM)["step"]
         assert not server.get(f"runs/{run['id']}/points", name=signals.POLICY_CHANGE)["step"]
