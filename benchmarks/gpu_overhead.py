@@ -51,7 +51,7 @@ def looping(**settings):
 
 # Each warms up, and returns the training.
 CASES = {
-    "ppo": learning("ppo", 8192),
+    "ppo": learning("ppo", 4096),
     "sac": learning("sac", 1024),
     "images": learning("images", 32_768),
     "loop": looping(updates=200, ways="checked"),

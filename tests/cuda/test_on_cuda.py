@@ -28,7 +28,7 @@ def python(server, tmp_path):
 
 @pytest.fixture
 def loop(python):
-    return lambda flags, **options: python(gpu_loop.__file__, *flags.split(), **options)
+    return lambda flags, **options: python("-m", gpu_loop.__name__, *flags.split(), **options)
 
 
 def compare(run, *arguments):

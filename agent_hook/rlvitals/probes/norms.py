@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Deferred:
 Reading = float | Measure | Deferred
 # Without its search for other libraries' arrays, which costs more than a small product.
 _dot = inspect.unwrap(np.vdot)
+_layout = attrgetter("layout")
 
 
 def as_arrays(tensors: list[Tensor]) -> list[Any] | None:
@@ -61,11 +63,15 @@ def measure_now(arrays: list[Any]) -> float | Measure:
     return Measure(square, int(sum(counts)), int(np.argmax(np.array(counts) > 0)))
 
 
+def _dense(tensor: Tensor) -> Tensor:
+    return (tensor.coalesce().values() if tensor.is_sparse else own_values(tensor)).detach()
+
+
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    device = tensors[0].device
-    together = [each if each.device == device else each.to(device) for each in tensors]
-    flat: Tensor = _flatten_dense_tensors(together)  # type: ignore[no-untyped-call]
-    return flat if together[1:] else flat.clone()
+    if len({*map(Tensor.get_device, tensors)}) > 1:
+        tensors = [each.to(tensors[0].device) for each in tensors]
+    flat: Tensor = _flatten_dense_tensors(tensors)  # type: ignore[no-untyped-call]
+    return flat if tensors[1:] else flat.clone()
 
 
 def _norms(tensors: list[Tensor]) -> Tensor:
@@ -83,14 +89,15 @@ class DeviceMeter:
         self._wait: Callable[[], object] = bool
 
     def measure(self, tensors: list[Tensor]) -> Reading:
-        with torch.no_grad():
-            dense = [t.coalesce().values() if t.is_sparse else own_values(t) for t in tensors]
-            sizes = list(map(Tensor.numel, dense))
-            if not (total := sum(sizes)):  # another rank has them all
-                return 0.0
-            if is_large := total > COPIED_VALUES:
-                dense, sizes = list(compress(dense, sizes)), [min(1, size) for size in sizes]
-            flat = _norms(dense) if is_large else _joined(dense)
+        # Gradients nearly always are, and to ask each one more costs several times the copy.
+        is_plain = {*map(type, tensors)} == {Tensor} and {*map(_layout, tensors)} == {torch.strided}
+        dense = tensors if is_plain else [*map(_dense, tensors)]
+        sizes = list(map(Tensor.numel, dense))
+        if not (total := sum(sizes)):  # another rank has them all
+            return 0.0
+        if is_large := total > COPIED_VALUES:
+            dense, sizes = list(compress(dense, sizes)), [min(1, size) for size in sizes]
+        flat = (_norms(dense) if is_large else _joined(dense)).detach()
         deferred = Deferred(sizes, is_large)
         if not self._held:
             self._wait = waiting_for(flat)

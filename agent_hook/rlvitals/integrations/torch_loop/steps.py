@@ -136,6 +136,9 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
         terminated = _array(terminated).reshape(-1)
         rows = np.logical_or(terminated, _array(truncated).reshape(-1)).nonzero()[0].tolist()
     timed_out = info.get("time_outs") if is_batch and isinstance(info, Mapping) else None
+    if is_batch and len(result) == 5 and type(info) is dict and not info:  # there may be many
+        step.ended = dict(zip(rows, np.logical_not(terminated[rows]).tolist(), strict=True))
+        return step
     for row in rows:
         own = _info_of(info, row) if is_batch else info if isinstance(info, Mapping) else {}
         if len(result) == 4:
@@ -218,6 +221,8 @@ def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
     if given is None:
         return None
     chosen = np.atleast_1d(on_host(given))
+    if chosen.size and chosen.dtype.kind not in "biu":  # such as the name of a level
+        return None
     return list((np.flatnonzero(chosen) if chosen.dtype == bool else chosen).tolist())
 
 
