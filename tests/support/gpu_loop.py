@@ -53,7 +53,7 @@ class Simulator(gym.Env):
         self.state[:, :12] += 0.1 * action.clamp(-1, 1)
         rewards, cut = -self.state[:, :12].square().mean(1), self.ages >= EPISODE
         self.earned += rewards
-        self.finished += (self.earned * cut).sum()
+        self.finished += (self.earned * cut).sum() * (self.steps >= EPISODE)
         self.earned.masked_fill_(cut, 0), self.ages.masked_fill_(cut, 0)
         self.state.copy_(torch.randn_like(self.state).where(cut[:, None], self.state))
         if self.fault == "nan" and self.steps == FAULT_STEP:

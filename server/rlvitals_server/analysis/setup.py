@@ -55,7 +55,8 @@ class Setup:
 
     def value(self, setting: Setting) -> Any:
         stated = self.config.hyperparameters.get(self._names.get(setting.key, ""))
-        return self.facts.envs if stated is None and setting is Setting.ENVS else stated
+        is_unstated = setting is Setting.ENVS and type(stated) not in (int, float)
+        return (self.facts.envs or stated) if is_unstated else stated
 
     def setting(self, setting: Setting) -> float | None:
         """Its value, if that is a number."""

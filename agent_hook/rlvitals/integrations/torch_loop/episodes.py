@@ -89,6 +89,8 @@ class Tally:
         self.beginning: dict[int, bool] = {}
         self._uncounted: list[Array] = []
         self._cuts = _Cuts()
+        # Of a simulator that is batched within one env, those that have yet to end an episode.
+        self._in_first = set(range(steps.width(layers[-1]) or 0))
         # A first reset may be a cap, or the end of a warm-up. A cap comes again at that length.
         self._doubtful: list[Episode] = []
         self._has_finished = False
@@ -127,13 +129,20 @@ class Tally:
                 began[row] = self.beginning.pop(env)
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
+        # A time limit cuts all first episodes at once. If not, their clocks were set forward to
+        # spread the envs out, as rsl-rl does, and they are only parts.
+        firsts = self._in_first.intersection(step.ended) if step.envs is None else set()
+        self._in_first -= firsts
         for row, was_cut in step.ended.items():
             if row in step.episodes:
                 self.is_reported, (total, length) = True, step.episodes[row]
                 is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
                 self._is_rescaled |= length == self._lengths[envs[row]] and not is_same
                 self._episodes.pending.append((at, total, length, self.first + envs[row]))
-            self._finish(at, envs[row], was_reset=False)
+            if was_cut and row in firsts and self._in_first:
+                self._returns[row] = self._lengths[row] = 0
+            else:
+                self._finish(at, envs[row], was_reset=False)
             if row in step.replaced:
                 began[row] = was_cut
             else:

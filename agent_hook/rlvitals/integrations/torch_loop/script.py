@@ -87,7 +87,8 @@ def _plain(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if depth and isinstance(value, Mapping):
-        return {str(k): _plain(v, depth - 1) for k, v in list(value.items())[:MOST_LISTED]}
+        items = [*arguments.as_config(value).items()][:MOST_LISTED]
+        return {str(key): _plain(each, depth - 1) for key, each in items}
     if depth and isinstance(value, list | tuple):
         return [_plain(each, depth - 1) for each in value[:MOST_LISTED]]
     if isinstance(value, np.generic | np.ndarray) and not value.shape:

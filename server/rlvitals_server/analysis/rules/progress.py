@@ -22,6 +22,8 @@ CURVES: dict[Measure, dict[str, int]] = {
     "logged reward": {signals.LOGGED_REWARD: 1},
     "episode length": {signals.EPISODE_LENGTH: 5, signals.LENGTH_MEAN: 1},
 }
+_EPISODES = (signals.EPISODE_RETURN, signals.EPISODE_LENGTH)
+_THEIR_MEANS = (signals.REWARD_MEAN, signals.LENGTH_MEAN)
 # Where no episode ever ends, the middle of each step's rewards stands in for the return.
 STEP_REWARDS = (signals.REWARD_MAX, signals.REWARD_MIN)
 # No gain is `flat` after this many steps, or this share of the training if that is less.
@@ -32,6 +34,8 @@ PATIENCE_GROUPS = 30
 FEWEST_UPDATES = 5
 # A gain is clear at so many standard errors, and such a share of the level. Half of each keeps it.
 GAIN_ERRORS, GAIN_SHARE = 4.0, 0.05
+# A gain from before the episodes counted stands while they are within this share of their best.
+HELD_WITHIN = 0.3
 # Episodes must have become longer or shorter by this share.
 LENGTH_SHARE = 0.2
 # Where steps are iterations, the first rewards are those of a few unfinished episodes.
@@ -101,14 +105,18 @@ def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
         points = window.points(series)
         if ends := [lately[rival] for rival in rivals if rival in lately]:
             points = points[: int(points.steps.searchsorted(min(ends)))]
-        if not points.size or not (points := finite(points)).size:
+        points, held = finite(points) if points.size else points, open_groups.get(series, {})
+        if series in _EPISODES:
+            points = stretches.past_first_endings(
+                open_groups.setdefault(series, held), points, window
+            )
+        elif series in _THEIR_MEANS and stretches.has_many_envs(window):
+            return []
+        if not points.size:
             return []
         for firsts in (began, lately):
             firsts.setdefault(series, points.steps.item(0))
-        held = open_groups.setdefault(series, {})
-        if series in (signals.EPISODE_RETURN, signals.EPISODE_LENGTH):
-            points = stretches.past_first_endings(held, points, window)
-        return stretches.groups(held, points, window, fewest)
+        return stretches.groups(open_groups.setdefault(series, held), points, window, fewest)
 
     for curve, sources in CURVES.items():
         for rank, (series, fewest) in enumerate(sources.items()):
@@ -156,6 +164,10 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if (leading := _leading_curve(state)) is None:
         return replace(before, step=step)
     measure, curve = leading
+    # Many envs may learn their task before their episodes count.
+    takes_over = before.measure == "reward per step" != measure
+    if before.improving and takes_over and stretches.has_many_envs(window):
+        state |= {"was_trained": True, "early_gain": asdict(before)}
     earlier = Level(*state["earlier_first"]) if "earlier_first" in state else None
     first, recent = earlier.value if earlier else curve.means[0], curve.recent
     if not curve.is_long_enough and before.improving:  # as 0.1.0 left it
@@ -186,6 +198,9 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if measure == "reward" and (better := _by_length(state, curve, step)):
         state["gained_in_length"] = True  # so its returns can fall, though they never rose
         return better
+    highest, latest = max(curve.means), min(recent, curve.means[-1])
+    if "early_gain" in state and highest - latest <= HELD_WITHIN * abs(highest):
+        return replace(Standing(**state["early_gain"]), step=step)
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return replace(now, learning="improving")

@@ -28,6 +28,8 @@ EVEN_FROM_POINTS = 256
 KEPT_GROUPS = 4
 # With fewer, the first round of episodes is a small part of the first groups.
 MANY_ENVS = 16
+# Where episodes end by chance, their mean length is within 2% of its own after so many.
+FIRST_ROUNDS = 4
 
 
 def _span(window: Window) -> int:
@@ -127,24 +129,37 @@ def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     return _means(state, points, _stretch_ends(state, points, window))
 
 
-def past_first_endings(state: dict[str, Any], episodes: Points, window: Window) -> Points:
-    """Those from the step at which as many have ended as there are envs.
+def has_many_envs(window: Window) -> bool:
+    """And each of their episodes is known."""
+    is_many = (window.attempt.setting(Setting.ENVS) or 1) >= MANY_ENVS
+    return is_many and window.attempt.facts.episodes_name_their_env
 
-    Envs begin together, so until then only short episodes can have ended, and a policy that never
-    changes would seem to gain. Some trainers also cut the first ones short, to spread them out.
+
+def past_first_endings(state: dict[str, Any], episodes: Points, window: Window) -> Points:
+    """Those from the step at which each env has had some rounds, or at which most end together.
+
+    Envs begin together, so until then the short episodes are too many. A policy that never changes
+    would seem to gain, and one that was resumed to fall.
     """
-    envs, seen = int(window.attempt.setting(Setting.ENVS) or 1), state.get("ended", 0)
-    is_each_episode = window.attempt.facts.episodes_name_their_env
-    if envs < MANY_ENVS or not is_each_episode or seen >= envs or "start" in state:
+    attempt = window.attempt
+    envs = int(attempt.setting(Setting.ENVS) or 1)
+    if not (episodes.size and has_many_envs(window)):
         return episodes
-    state["ended"] = seen + episodes.size
-    edge = episodes.steps.item(min(episodes.size, envs - seen) - 1)
-    step, values = state.pop("latest", (edge, []))
-    earlier = Points(np.full(len(values), step), np.array(values, float))
-    kept = joined([earlier, episodes]).between(edge, episodes.steps.item(-1))
-    if state["ended"] >= envs:
-        return kept
-    state["latest"] = [edge, kept.values.tolist()]
+    if state.get("began_at") != attempt.first_step:
+        state["began_at"] = attempt.first_step
+        if "start" not in state or attempt.start_state.envs != "continued":
+            state.setdefault("early", [0, 0, []])
+    if "early" not in state:
+        return episodes
+    # More of the latest step's may be in the next batch.
+    before, latest, values = state.pop("early")
+    episodes = joined([Points(np.full(len(values), latest), np.array(values, float)), episodes])
+    steps, firsts, counts = np.unique(episodes.steps, return_index=True, return_counts=True)
+    is_past = (before + firsts + counts >= FIRST_ROUNDS * envs) | (2 * counts >= envs)
+    if is_past.any():
+        return episodes[firsts.item(is_past.argmax()) :]
+    last = firsts.item(-1)
+    state["early"] = [before + last, steps.item(-1), episodes.values[last:].tolist()]
     return NO_POINTS
 
 

@@ -11,6 +11,7 @@ from rlvitals_server.analysis.rules.learning import learning
 from support.judging import curve, judge
 
 STEPS = 100_000
+MANY_ENVS = {"facts": {"envs": 256, "counts_env_steps": True, "episodes_name_their_env": True}}
 REPLAY = {"traits": {"lineage": ["OffPolicyAlgorithm"]}}
 
 
@@ -87,7 +88,7 @@ def ending_together(envs, first_length, length, pay):
     lengths = np.array([first_length(random, envs), *(length(random, envs) for _ in range(200))])
     order = (ends := lengths.cumsum(0)).ravel().argsort(kind="stable")
     ends, lengths = ends.ravel()[order], lengths.ravel()[order]
-    return Points(ends * envs, lengths * pay(ends)).between(0, 3000 * envs)
+    return Points(ends * envs, lengths * pay(ends)).between(0, 9000 * envs)
 
 
 def limit(_, envs):
@@ -106,11 +107,21 @@ def limit(_, envs):
 @pytest.mark.parametrize(("gain", "expected"), [(0, "flat"), (1e-3, "improving")])
 def test_the_first_episodes_of_many_envs_make_no_gain(first_length, length, gain, expected):
     series = {s.EPISODE_RETURN: ending_together(256, first_length, length, lambda t: 1 + gain * t)}
-    config = {"facts": {"envs": 256, "counts_env_steps": True, "episodes_name_their_env": True}}
-    standing, alerts = outcome(series, config)
+    standing, alerts = outcome(series, MANY_ENVS)
     assert (standing.learning, alerts) == (expected, [])
-    cuts = [(256 * step, step) for step in range(0, 500, 4)]
-    assert outcome(series, config, cuts=cuts)[0] == standing
+    cuts = [(256 * step, step) for step in range(0, 2000, 16)]
+    assert outcome(series, MANY_ENVS, cuts=cuts)[0] == standing
+
+
+@pytest.mark.parametrize(("ruined_at", "expected"), [(9999, "improving"), (6000, "fallen")])
+def test_many_envs_may_learn_before_their_episodes_count(ruined_at, expected):
+    def pay(t):
+        return np.where(t < ruined_at, np.minimum(1, 0.2 + t / 800), 0.2)
+
+    returns = ending_together(256, lambda random, envs: random.integers(1, 400, envs), limit, pay)
+    each_step = curve(lambda t: pay(t / 256), 256 * 9000, 256)
+    series = {s.EPISODE_RETURN: returns, s.REWARD_MAX: each_step, s.REWARD_MIN: each_step}
+    assert outcome(series, MANY_ENVS)[0].learning == expected
 
 
 def test_a_fall_says_from_what_to_what_and_since_when():

@@ -100,6 +100,7 @@ def test_steps_that_arrive_late_read_as_those_that_are_at_hand(server, simulate)
     for name in (*READ, signals.OBS_MAX, signals.TRUNCATED_SHARE):
         assert values(server, "late", name)
         assert repr(server.points("late", name)) == repr(server.points("direct", name))
+    assert set(values(server, "late", signals.EPISODE_LENGTH)) == {100}  # no first, shortened one
     assert "[30] is NaN in env 7" in alert(server, "late", "nonfinite_observation")["summary"]
 
 
