@@ -24,6 +24,7 @@ class LoopProbes:
     def __init__(self, attempt: Attempt, counter: Callable[[], int]) -> None:
         hook_captures()
         self.hub = Hub(attempt.buffer, counter)
+        self.hub.outputs_may_change = False  # `logits` has copied them
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
         self._gradients = GradientProbe(self.hub)
         self._optimizers, self._has_logits = 0, False

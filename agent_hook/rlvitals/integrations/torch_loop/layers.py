@@ -177,7 +177,7 @@ class Layers:
             values = [head.output]
         if values:
             self._acts_with_values, self._lacks_values = True, False
-            self._values.add(step, values[0].clone())
+            self._values.add(step, values[0])
 
     def drain(self, out: Buffer) -> None:
         self._steps_left, self.is_due = MOST_STEPS, self.is_due or self.hidden.wanted > 0

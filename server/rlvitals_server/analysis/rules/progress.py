@@ -105,18 +105,16 @@ def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
         points = window.points(series)
         if ends := [lately[rival] for rival in rivals if rival in lately]:
             points = points[: int(points.steps.searchsorted(min(ends)))]
-        points, held = finite(points) if points.size else points, open_groups.get(series, {})
-        if series in _EPISODES:
-            points = stretches.past_first_endings(
-                open_groups.setdefault(series, held), points, window
-            )
-        elif series in _THEIR_MEANS and stretches.has_many_envs(window):
+        if not points.size or (series in _THEIR_MEANS and stretches.has_many_envs(window)):
             return []
+        points, held = finite(points), open_groups.setdefault(series, {})
+        if series in _EPISODES:
+            points = stretches.past_first_endings(held, points, window)
         if not points.size:
             return []
         for firsts in (began, lately):
             firsts.setdefault(series, points.steps.item(0))
-        return stretches.groups(open_groups.setdefault(series, held), points, window, fewest)
+        return stretches.groups(held, points, window, fewest)
 
     for curve, sources in CURVES.items():
         for rank, (series, fewest) in enumerate(sources.items()):
