@@ -14,6 +14,9 @@ import { adviceWithoutCode, wayBack } from "./checkpoints.js";
 import { evidenceChart, linkToAlert } from "./evidence.js";
 import { exceptionIndex, revealException, savedFiles } from "./exceptions.js";
 
+// A headline names any other measure before its figures, as in "reward per step 0.5 → 0.9".
+const OF_RETURNS = /: \S+ →/;
+
 const MOST_LISTED = 8;
 
 export function diagnosisCard(view) {
@@ -94,7 +97,7 @@ function calm(view, open) {
       false: " The weights hold NaN or inf.",
     }[diagnosis.weights_finite] ?? "";
   const figures =
-    run.headline.includes("→") && source.series.has(nameFor("episode return"))
+    OF_RETURNS.test(run.headline) && source.series.has(nameFor("episode return"))
       ? " The second figure is of the latest episodes, which the chart's mean of 100 lags behind."
       : "";
 
