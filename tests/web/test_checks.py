@@ -20,3 +20,11 @@ def test_only_a_run_that_learns_is_green_and_the_reasons_are_one_click_away(serv
     page.get_by_text("What was checked").click()
     reason = page.locator(".check-list tr", has_text="gradient_explosion")
     expect(reason).to_contain_text("It needs vitals/grad_norm", use_inner_text=True)
+
+
+def test_a_gain_in_another_measure_is_not_said_to_be_of_episodes(server, page):
+    steps = np.arange(100, 60_000, 100)
+    series = {signals.EPISODE_RETURN: steps * 0 + 1, signals.EPISODE_LENGTH: 9e4 / steps.clip(900)}
+    page.visit(f"#/runs/{add_run(server, 'quicker', series, steps).id}")
+    expect(page.locator(".diagnosis.ok h2")).to_contain_text("Improving: episode length")
+    expect(page.locator(".diagnosis.ok")).not_to_contain_text("latest episodes")

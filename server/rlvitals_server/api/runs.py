@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from rlvitals.protocol import signals, wire
-from rlvitals_server.analysis.rules.learning import Learning
+from rlvitals_server.analysis.rules.learning import Learning, Measure
 from rlvitals_server.api import common
 from rlvitals_server.api.common import Cursor, Id, Limit, Page, Problem, Server, Text
 from rlvitals_server.shapes import Number, Status, headline_of, json_number, moment, standing_of
@@ -43,6 +43,7 @@ class RunOut(BaseModel):
     health: Health = Field(description="The severity of the worst open alert")
     verdict: str = Field(description="One line on what is wrong; empty if no alarm is open")
     learning: Learning
+    measure: Measure | None = Field(description="What `learning` is judged by")
     dipping: bool = Field(description="It is `improving`, but most of its gain is lost for now")
     headline: str = Field(description="Whether it is learning, and how its checks came out")
     algorithm: str | None
@@ -131,6 +132,7 @@ def _run_out(run: Run, parent: parents.Parent | None) -> RunOut:
             "evaluation_reward": None if evaluated is None else json_number(evaluated),
             "health": HEALTH[run.health],
             "learning": standing.learning,
+            "measure": standing.measure,
             "dipping": standing.is_dipping,
             "headline": headline_of(run),
             "started": moment(run.started),

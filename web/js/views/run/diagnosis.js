@@ -14,9 +14,6 @@ import { adviceWithoutCode, wayBack } from "./checkpoints.js";
 import { evidenceChart, linkToAlert } from "./evidence.js";
 import { exceptionIndex, revealException, savedFiles } from "./exceptions.js";
 
-// A headline names any other measure before its figures, as in "reward per step 0.5 → 0.9".
-const OF_RETURNS = /: \S+ →/;
-
 const MOST_LISTED = 8;
 
 export function diagnosisCard(view) {
@@ -97,7 +94,9 @@ function calm(view, open) {
       false: " The weights hold NaN or inf.",
     }[diagnosis.weights_finite] ?? "";
   const figures =
-    OF_RETURNS.test(run.headline) && source.series.has(nameFor("episode return"))
+    run.measure === "reward" &&
+    run.learning !== "too_early" &&
+    source.series.has(nameFor("episode return"))
       ? " The second figure is of the latest episodes, which the chart's mean of 100 lags behind."
       : "";
 
