@@ -10,6 +10,7 @@ import math
 import struct
 import zlib
 from argparse import Namespace
+from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, fields, is_dataclass
 from itertools import accumulate
@@ -71,10 +72,10 @@ class Batch:
         return sum(block.points for block in self.blocks)
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, depth: int = 0, most_items: float = math.inf) -> Any:
     """`value` as strict JSON: non-finite numbers become strings, unknown objects their repr.
 
-    A dataclass leaves out its fields that are None.
+    A dataclass leaves out its fields that are None. A collection of more items is only named.
     """
     if isinstance(value, np.generic | np.ndarray) and value.size <= 1024:
         value = value.tolist()
@@ -82,6 +83,8 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, Mapping | list | tuple | Set | deque) and len(value) > most_items:
+        return f"{type(value).__name__} of {len(value):,} items"
     if depth < MAX_NESTING // 2:
         if is_dataclass(value) and not isinstance(value, type):
             given = ((f.name, getattr(value, f.name, None)) for f in fields(value) if f.repr)
@@ -91,9 +94,9 @@ def plain(value: Any, depth: int = 0) -> Any:
         elif isinstance(value, tuple) and hasattr(value, "_asdict"):
             value = value._asdict()
         if isinstance(value, Mapping):
-            return {str(key): plain(item, depth + 1) for key, item in value.items()}
+            return {str(key): plain(item, depth + 1, most_items) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(item, depth + 1) for item in value]
+            return [plain(item, depth + 1, most_items) for item in value]
     text = value if isinstance(value, str) else repr(value)
     if len(text) > MAX_TEXT_LENGTH:  # a traceback matters at both ends
         half = MAX_TEXT_LENGTH // 2 - 8

@@ -12,7 +12,7 @@ from typing import Any
 
 from rlvitals import guest
 from rlvitals.guest import harmless
-from rlvitals.protocol import counter, events
+from rlvitals.protocol import counter, events, wire
 from rlvitals.protocol.aliases.tuners import trial_number
 from rlvitals.recording import (
     check_in,
@@ -28,6 +28,9 @@ from rlvitals.recording.buffer import Contents
 from rlvitals.recording.terminal import Terminal
 from rlvitals.recording.watchdog import Watchdog
 from rlvitals.recording.writer import Destination, Invitation, Writer
+
+# A setting with more is data, such as a vocabulary, and would take seconds to send.
+MOST_SETTING_ITEMS = 1024
 
 
 class Attempt(Writer):
@@ -99,6 +102,10 @@ class Attempt(Writer):
         with contextlib.suppress(RuntimeError):  # an account without one
             host.home = str(Path.home())
         self._config = replace(config, versions=versions.imported(), host=host, tags=self.tags)
+        self._config.hyperparameters = {
+            name: wire.plain(value, most_items=MOST_SETTING_ITEMS)
+            for name, value in config.hyperparameters.items()
+        }
         harmless(_add_provenance)(self._config)
         self.event(self._config)
 

@@ -1,6 +1,6 @@
 import sys
 from argparse import Namespace
-from collections import namedtuple
+from collections import deque, namedtuple
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
@@ -53,6 +53,16 @@ def test_a_configuration_is_read_in_each_usual_form(config):
 def test_what_is_no_configuration_is_refused(config):
     with pytest.raises(TypeError, match="config must be"):
         Run("r", NO_SERVER, config=config)
+
+
+@pytest.mark.parametrize("make", [list, set, deque, dict.fromkeys])
+def test_data_among_the_settings_is_only_named(home, make):
+    config = {"env": Namespace(words=(words := make(range(1025))), sizes=[64] * 1024)}
+    Run("r", NO_SERVER, config=config).finish()
+    assert Spooled().heard("config")[0]["data"]["hyperparameters"]["env"] == {
+        "words": f"{type(words).__name__} of 1,025 items",
+        "sizes": [64] * 1024,
+    }
 
 
 def test_no_secret_reaches_the_spool(home, monkeypatch):
