@@ -1,5 +1,6 @@
 """`Run`: monitoring for any framework."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,7 @@ class Run:
         self._buffer = self._attempt.buffer
         self._step: int | None = None
         self._loop: LoopProbes | None = None
+        self._heeds_captures = False
         memory = MemoryProbe(self._buffer)
         description.memory_limit = memory.limit
         self._attempt.describe(description)
@@ -168,6 +170,11 @@ class Run:
     def _record(self, values: Mapping[str, Any], step: Any) -> None:
         if (whole := self._move_to(step)) is None:
             return
+        if not self._heeds_captures and "torch.cuda" in sys.modules:
+            self._heeds_captures = True
+            from rlvitals.probes.captures import hook_captures
+
+            hook_captures()
         try:
             self._buffer.add_row(whole, values)
         except AttributeError:

@@ -1,4 +1,4 @@
-"""Keep the probes still while a CUDA graph is captured."""
+"""Keep our threads off the GPU while a CUDA graph is captured."""
 
 import functools
 from typing import Any
@@ -7,6 +7,7 @@ from torch.cuda import CUDAGraph
 
 from rlvitals.guest import install
 from rlvitals.probes.hub import Hub
+from rlvitals.transport import courier
 
 
 @functools.cache
@@ -19,6 +20,7 @@ def hook_captures() -> None:
             for hub in list(Hub.alive):
                 with hub.lock:  # for which a drain on the writing thread has to end
                     pass
+            courier.write_all()  # which reads the tensors that have been logged
             return begin(*args, **kwargs)
         except BaseException:
             Hub.is_capturing = False

@@ -3,6 +3,7 @@
 Appending to a deque is atomic, so the training thread never takes a lock.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -51,7 +52,11 @@ def frozen(value: Any) -> Any:
         # To add up each rank's part, all of them would have to ask at the same moment.
         if not all(each.is_replicate() for each in getattr(value, "placements", ())):
             return "sharded"
-        return value.item() if value.device.type == "cpu" else value.detach().clone()
+        if value.device.type == "cpu":
+            return value.item()
+        # What a CUDA graph captures has no value yet.
+        is_captured = value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing()
+        return None if is_captured else value.detach().clone()
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):  # what lies under the mask is no measurement
             return "masked"

@@ -321,6 +321,11 @@ def courier_for(url: str | None, token: str | None, autostart: bool) -> Courier:
         return _couriers[key]
 
 
+def write_all() -> None:
+    for courier in list(_couriers.values()):
+        courier.write()
+
+
 def flush_all(url: str, timeout: float) -> None:
     for (server, *_), courier in list(_couriers.items()):
         if server == url:

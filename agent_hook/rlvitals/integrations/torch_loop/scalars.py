@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from rlvitals.probes.hub import take_all
-from rlvitals.recording.buffer import Buffer, frozen
+from rlvitals.recording.buffer import Buffer, as_number, frozen
 
 MOST_HELD = 100_000
 
@@ -14,7 +14,7 @@ class Scalars:
     """A script may count iterations, or count otherwise for each tag."""
 
     def __init__(self) -> None:
-        self._pending: deque[tuple[int, str, Any]] = deque(maxlen=MOST_HELD)
+        self._pending: deque[tuple[int, str, float | None]] = deque(maxlen=MOST_HELD)
         self._last: dict[str, int] = {}
 
     def add(self, tag: str, value: Any, own_step: Any, counter: int, envs: int) -> None:
@@ -22,7 +22,8 @@ class Scalars:
         agrees = isinstance(own_step, Integral) and 0 <= counter - int(own_step) <= envs
         step = max(int(own_step) if agrees else counter, self._last.get(tag, 0))
         self._last[tag] = step
-        self._pending.append((step, tag, frozen(value)))
+        # Its writer has just waited for it, so a GPU's value is there to be read.
+        self._pending.append((step, tag, as_number(tag, frozen(value))))
 
     def drain(self, out: Buffer) -> None:
         for step, tag, value in take_all(self._pending):

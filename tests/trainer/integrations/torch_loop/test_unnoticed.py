@@ -177,3 +177,29 @@ def test_no_thread_touches_a_tensor_while_a_cuda_graph_is_captured(attached, ser
     assert attached(CAPTURE) == ["0"]
     assert len(server.points("job", signals.GRAD_NORM)[0]) == 80
     assert "CUDA graph" in server.of("job", "checks")["notes"][0]
+
+
+LOGGED = """
+import time
+graph, is_capturing, touched = torch.cuda.CUDAGraph, False, []
+graph.capture_begin = graph.capture_end = lambda: None
+torch.cuda.is_current_stream_capturing = lambda: is_capturing
+class Loss:
+    device, is_cuda, numel = torch.device("cuda"), True, lambda _: 1
+    detach = clone = lambda self: self
+    def __float__(self):
+        touched.append(is_capturing)
+        return 2.0
+with rlvitals.Run("job") as run:
+    run.log({"loss": Loss()}), graph.capture_begin()
+    is_capturing = True
+    run.log({"loss": Loss()}), time.sleep(1.5)
+    is_capturing = False
+    graph.capture_end(), run.log({"loss": Loss()})
+print(*touched)
+"""
+
+
+def test_a_logged_tensor_is_read_before_a_capture_begins(attached, server):
+    assert attached(LOGGED) == ["False", "False"]
+    assert server.points("job", "loss") == ([0, 2], [2, 2])
