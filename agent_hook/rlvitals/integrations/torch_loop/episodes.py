@@ -134,12 +134,13 @@ class Tally:
         firsts = self._in_first.intersection(step.ended) if step.envs is None else set()
         self._in_first -= firsts
         for row, was_cut in step.ended.items():
-            if row in step.episodes:
+            is_part = was_cut and row in firsts and self._in_first
+            if row in step.episodes and not is_part:
                 self.is_reported, (total, length) = True, step.episodes[row]
                 is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
                 self._is_rescaled |= length == self._lengths[envs[row]] and not is_same
                 self._episodes.pending.append((at, total, length, self.first + envs[row]))
-            if was_cut and row in firsts and self._in_first:
+            if is_part:
                 self._returns[row] = self._lengths[row] = 0
             else:
                 self._finish(at, envs[row], was_reset=False)

@@ -53,15 +53,18 @@ def extend(groups: list[list[Any]], step: int, mean: float, error: float) -> Non
 class Curve:
     """Groups in order, each [step, mean, standard error]. The error of a lone value is 0."""
 
-    def __init__(self, groups: list[list[Any]], smoothed_from: float = math.inf) -> None:
-        """From that step on, the groups are of a running mean."""
+    def __init__(
+        self, groups: list[list[Any]], smoothed_from: float = math.inf, earlier: Level | None = None
+    ) -> None:
+        """From that step on, the groups are of a running mean. `earlier` came before them all."""
+        self.earlier = [earlier] if earlier else []
         self.steps: list[int] = [group[0] for group in groups]
         self.means: list[float] = [group[1] for group in groups]
         self.size, self._groups, self._smoothed_from = len(groups), groups, smoothed_from
         self._unsmoothed = bisect_left(self.steps, smoothed_from)
 
     def with_group(self, step: int, mean: float, error: float) -> "Curve":
-        return Curve([*self._groups, [step, mean, error]], self._smoothed_from)
+        return Curve([*self._groups, [step, mean, error]], self._smoothed_from, *self.earlier)
 
     @property
     def is_long_enough(self) -> bool:
@@ -172,7 +175,7 @@ class Curve:
     def gained_from(self, errors: float, share: float) -> float | None:
         """The early level that it is now clearly above, if there is one."""
         endings = self.endings()
-        for first in self.beginnings(self.size, below=self.recent):
+        for first in self.earlier + self.beginnings(self.size, below=self.recent):
             if any(ending.is_above(first, errors, share) for ending in endings):
                 return first.value
         # The first episodes to finish may be the lucky ones, so a gain over a later low counts.

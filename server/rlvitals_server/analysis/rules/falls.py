@@ -52,7 +52,7 @@ def is_over(first: float, best: float, recent: float) -> bool:
 def gained_from(curve: Curve) -> float | None:
     """The first level, if the best lasting one is surely above it."""
     best, ending = curve.lasting_level(curve.peak), curve.endings()[0]
-    for first in curve.beginnings(curve.peak):
+    for first in curve.earlier + curve.beginnings(curve.peak):
         # After a peak that was luck, a curve returns to where it began, and goes no lower.
         is_worse = first.is_above(ending, 3.0, GAIN_SHARE / 2)
         if best.is_above(first, GAIN_ERRORS * (2 / 3 if is_worse else 1), GAIN_SHARE):

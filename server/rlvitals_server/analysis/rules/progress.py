@@ -1,8 +1,6 @@
 """Whether the agent is doing better than at its start: worked out once, for all rules."""
 
-import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from statistics import fmean, median
 from typing import Any
@@ -10,22 +8,11 @@ from typing import Any
 from rlvitals.protocol import signals
 from rlvitals.protocol.events import BY_CALLBACK, End
 from rlvitals.protocol.facts import Setting
-from rlvitals_server.analysis.rules import falls, stretches
+from rlvitals_server.analysis.rules import falls, first_round, rewards
 from rlvitals_server.analysis.rules.curve import NOISE_GROUPS, RECENT, Curve, Level, extend
 from rlvitals_server.analysis.rules.learning import Measure, Standing
-from rlvitals_server.analysis.rules.window import Window, finite
+from rlvitals_server.analysis.rules.window import Window
 
-# Each curve's series, and the fewest points in a group. One is read until one before it begins.
-CURVES: dict[Measure, dict[str, int]] = {
-    "reward": {signals.EPISODE_RETURN: 5, signals.REWARD_MEAN: 1},
-    "evaluation reward": {signals.EVAL_REWARD_MEAN: 1},
-    "logged reward": {signals.LOGGED_REWARD: 1},
-    "episode length": {signals.EPISODE_LENGTH: 5, signals.LENGTH_MEAN: 1},
-}
-_EPISODES = (signals.EPISODE_RETURN, signals.EPISODE_LENGTH)
-_THEIR_MEANS = (signals.REWARD_MEAN, signals.LENGTH_MEAN)
-# Where no episode ever ends, the middle of each step's rewards stands in for the return.
-STEP_REWARDS = (signals.REWARD_MAX, signals.REWARD_MIN)
 # No gain is `flat` after this many steps, or this share of the training if that is less.
 PATIENCE_STEPS, PATIENCE_SHARE = 50_000, 0.25
 # Where steps may be iterations, after this many groups.
@@ -34,8 +21,6 @@ PATIENCE_GROUPS = 30
 FEWEST_UPDATES = 5
 # A gain is clear at so many standard errors, and such a share of the level. Half of each keeps it.
 GAIN_ERRORS, GAIN_SHARE = 4.0, 0.05
-# A gain from before the episodes counted stands while they are within this share of their best.
-HELD_WITHIN = 0.3
 # Episodes must have become longer or shorter by this share.
 LENGTH_SHARE = 0.2
 # Where steps are iterations, the first rewards are those of a few unfinished episodes.
@@ -55,7 +40,7 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     if (updates := window.points(signals.GRAD_NORM)).size:
         state["updated"] = updates.steps.item(-1)
     queue = state["queue"]
-    queue += _new_groups(state, window)
+    queue += rewards.new_groups(state, window)
     queue.sort(key=lambda waiting: waiting[1])
     # More may yet arrive for the newest step. An import that is not complete says "stopped".
     endings = {
@@ -93,82 +78,19 @@ def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
     return state
 
 
-def _new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
-    began, open_groups = state.setdefault("began", {}), state.setdefault("open_groups", {})
-    # A log that continues a run may have only the lesser series.
-    kind = [window.attempt.source, (window.attempt.config.imported or {}).get("format")]
-    if state.setdefault("kind", kind) != kind:
-        state["kind"], state["began_lately"] = kind, {}
-    lately = _began_lately(state)
-
-    def groups(series: str, fewest: int, rivals: list[str]) -> list[tuple[int, float, float]]:
-        points = window.points(series)
-        if ends := [lately[rival] for rival in rivals if rival in lately]:
-            points = points[: int(points.steps.searchsorted(min(ends)))]
-        if not points.size or (series in _THEIR_MEANS and stretches.has_many_envs(window)):
-            return []
-        points, held = finite(points), open_groups.setdefault(series, {})
-        if series in _EPISODES:
-            points = stretches.past_first_endings(held, points, window)
-        if not points.size:
-            return []
-        for firsts in (began, lately):
-            firsts.setdefault(series, points.steps.item(0))
-        return stretches.groups(held, points, window, fewest)
-
-    for curve, sources in CURVES.items():
-        for rank, (series, fewest) in enumerate(sources.items()):
-            yield from ([curve, *group] for group in groups(series, fewest, [*sources][:rank]))
-    for series in () if window.attempt.facts.plays_itself else STEP_REWARDS:
-        yield from ([series, *group] for group in groups(series, 1, [*CURVES["reward"]]))
-
-
-def _began_lately(state: dict[str, Any]) -> dict[str, int]:
-    """The first step of each series since the run's kind of source last changed."""
-    firsts: dict[str, int] = state.get("began_lately", state["began"])
-    return firsts
-
-
-def _smoothed_from(state: dict[str, Any]) -> float:
-    """The step from which the reward is known only by its logged mean."""
-    if signals.EPISODE_RETURN not in state["began"]:
-        return 0
-    lately = _began_lately(state)
-    if signals.EPISODE_RETURN in lately:
-        return math.inf
-    return lately.get(signals.REWARD_MEAN, math.inf)
-
-
-def _leading_curve(state: dict[str, Any]) -> tuple[Measure, Curve] | None:
-    """The first that is long enough, or else the first that has begun."""
-    stored = state["curves"]
-    highs, lows = (stored.get(series, []) for series in STEP_REWARDS)
-    middles = [
-        [high[0], (high[1] + low[1]) / 2, max(high[2], low[2])]
-        for high, low in zip(highs, lows, strict=False)
-    ]
-    curves: dict[Measure, Curve] = {
-        "reward": Curve(stored.get("reward", []), _smoothed_from(state)),
-        "evaluation reward": Curve(stored.get("evaluation reward", [])),
-        "logged reward": Curve(stored.get("logged reward", []), smoothed_from=0),
-        "reward per step": Curve(middles),
-    }
-    begun = [(measure, curve) for measure, curve in curves.items() if curve.size]
-    return min(begun, key=lambda each: not each[1].is_long_enough, default=None)
-
-
 def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = False) -> Standing:
     before = window.standings[-1]
-    if (leading := _leading_curve(state)) is None:
-        return replace(before, step=step)
+    if (leading := rewards.leading_curve(state, window, step)) is None:
+        is_void = before.measure in (None, "reward per step") and first_round.many_envs(window)
+        return Standing(step, "too_early") if is_void else replace(before, step=step)
     measure, curve = leading
-    # Many envs may learn their task before their episodes count.
-    takes_over = before.measure == "reward per step" != measure
-    if before.improving and takes_over and stretches.has_many_envs(window):
-        state |= {"was_trained": True, "early_gain": asdict(before)}
+    # The last round has no later one to close it. It may not be whole, so it shows no gain.
+    if ends_a_round := is_last and measure == "reward" and rewards.come_in_rounds(state):
+        whole = rewards.with_the_rest(state, curve, window)
+        curve = whole if whole.means[-1] < curve.recent else curve
     earlier = Level(*state["earlier_first"]) if "earlier_first" in state else None
     first, recent = earlier.value if earlier else curve.means[0], curve.recent
-    if not curve.is_long_enough and before.improving:  # as 0.1.0 left it
+    if not curve.is_long_enough and before.improving and before.measure == measure:  # from 0.1.0
         return replace(before, step=step)
     if not curve.is_long_enough:
         levels = first, max(first, recent), recent
@@ -176,6 +98,8 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     best = max(recent, curve.lasting_level(curve.peak).value)
     now = Standing(step, "too_early", measure, first, best, recent, curve.steps[curve.peak])
     now = replace(now, noise=curve.noise(curve.size - RECENT, curve.size))
+    if ends_a_round and curve.means[-1] < recent:  # so many episodes are enough for a dip
+        now = replace(now, recent=curve.means[-1], noise=curve.own_error(-1, curve.size))
 
     if before.fallen and before.measure == measure:
         since = curve.means[bisect_right(curve.steps, before.fallen_since or 0) :][-RECENT:]
@@ -196,9 +120,6 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if measure == "reward" and (better := _by_length(state, curve, step)):
         state["gained_in_length"] = True  # so its returns can fall, though they never rose
         return better
-    highest, latest = max(curve.means), min(recent, curve.means[-1])
-    if "early_gain" in state and highest - latest <= HELD_WITHIN * abs(highest):
-        return replace(Standing(**state["early_gain"]), step=step)
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return replace(now, learning="improving")
@@ -232,17 +153,14 @@ def _fall(
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     # The weights that a user keeps are those behind the very last rewards.
-    begun = _began_lately(state)
-    if not (series := next((name for name in CURVES[measure] if name in begun), None)):
-        return None
-    if rest := stretches.unfinished(state["open_groups"][series], CURVES[measure][series]):
-        curve = curve.with_group(window.step, *rest)
+    if not rewards.come_in_rounds(state):
+        curve = rewards.with_the_rest(state, curve, window)
     # What a script plays once it has stopped updating, such as a random baseline, is not theirs.
     was_training = state.get("updated", window.step) >= fmean(curve.steps[-2:])
     return falls.find(curve, run, last=1) if was_training else None
 
 
-def _by_length(state: dict[str, Any], rewards: Curve, step: int) -> Standing | None:
+def _by_length(state: dict[str, Any], returns: Curve, step: int) -> Standing | None:
     """Episodes have become clearly longer or shorter, in the way that pays more for each step."""
     lengths = Curve(state["curves"].get("episode length", []))
     if not lengths.is_long_enough or min(lengths.means) <= 0:
@@ -251,12 +169,12 @@ def _by_length(state: dict[str, Any], rewards: Curve, step: int) -> Standing | N
         return None
     ending, recent = lengths.level(lengths.size - RECENT, lengths.size), lengths.recent
     beginnings = zip(
-        lengths.beginnings(lengths.size), rewards.beginnings(rewards.size), strict=False
+        lengths.beginnings(lengths.size), returns.beginnings(returns.size), strict=False
     )
     for first, reward in beginnings:
         has_changed = max(first, ending).is_above(min(first, ending), 3.0, LENGTH_SHARE)
         pay = reward.value / first.value
-        if has_changed and rewards.recent / recent - pay > 0.2 * abs(pay):
+        if has_changed and returns.recent / recent - pay > 0.2 * abs(pay):
             best = (max if recent > first.value else min)(recent, *lengths.lasting.tolist())
             return Standing(step, "improving", "episode length", first.value, best, recent)
     return None

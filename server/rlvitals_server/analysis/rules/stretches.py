@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals.protocol.facts import Setting
-from rlvitals_server.analysis.points import NO_POINTS, Points, joined
+from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules.window import Window, finite
 
 STRETCH_STEPS = 128
@@ -26,10 +26,6 @@ GROUP_STRETCHES, GROUPS_PER_RUN = 4, 50
 EVEN_FROM_POINTS = 256
 # The last points are kept as they are: as many as so many of the smallest groups have.
 KEPT_GROUPS = 4
-# With fewer, the first round of episodes is a small part of the first groups.
-MANY_ENVS = 16
-# Where episodes end by chance, their mean length is within 2% of its own after so many.
-FIRST_ROUNDS = 4
 
 
 def _span(window: Window) -> int:
@@ -129,50 +125,17 @@ def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
     return _means(state, points, _stretch_ends(state, points, window))
 
 
-def has_many_envs(window: Window) -> bool:
-    """And each of their episodes is known."""
-    is_many = (window.attempt.setting(Setting.ENVS) or 1) >= MANY_ENVS
-    return is_many and window.attempt.facts.episodes_name_their_env
-
-
-def past_first_endings(state: dict[str, Any], episodes: Points, window: Window) -> Points:
-    """Those from the step at which each env has had some rounds, or at which most end together.
-
-    Envs begin together, so until then the short episodes are too many. A policy that never changes
-    would seem to gain, and one that was resumed to fall.
-    """
-    attempt = window.attempt
-    envs = int(attempt.setting(Setting.ENVS) or 1)
-    if not (episodes.size and has_many_envs(window)):
-        return episodes
-    if state.get("began_at") != attempt.first_step:
-        state["began_at"] = attempt.first_step
-        if "start" not in state or attempt.start_state.envs != "continued":
-            state.setdefault("early", [0, 0, []])
-    if "early" not in state:
-        return episodes
-    # More of the latest step's may be in the next batch.
-    before, latest, values = state.pop("early")
-    episodes = joined([Points(np.full(len(values), latest), np.array(values, float)), episodes])
-    steps, firsts, counts = np.unique(episodes.steps, return_index=True, return_counts=True)
-    is_past = (before + firsts + counts >= FIRST_ROUNDS * envs) | (2 * counts >= envs)
-    if is_past.any():
-        return episodes[firsts.item(is_past.argmax()) :]
-    last = firsts.item(-1)
-    state["early"] = [before + last, steps.item(-1), episodes.values[last:].tolist()]
-    return NO_POINTS
-
-
 def groups(
-    state: dict[str, Any], points: Points, window: Window, fewest: int = 1
+    state: dict[str, Any], points: Points, window: Window, fewest: int = 1, width: int = 0
 ) -> list[tuple[int, float, float]]:
-    """The same for groups of rewards, which widen as the run goes on."""
+    """The same for groups of rewards, of at least `width` steps, which widen as the run goes on."""
     if not points.size or not (points := finite(points)).size:
         return []
     # So that sums of squares stay finite.
     points = Points(points.steps, points.values.clip(-1e100, 1e100))
     start = state.setdefault("start", points.steps.item(0))
     least = GROUP_STRETCHES * _span(window) if window.attempt.facts.counts_env_steps else 1
+    least = max(least, width)
     state.setdefault("due", [0, start + least - 1, fewest])
     kept = KEPT_GROUPS * fewest
     state["last"] = [*state.get("last", ()), *points.values[-kept:].tolist()][-kept:]
@@ -204,13 +167,13 @@ def _mean_and_error(
     return (0.0 if abs(mean) < 1e-12 * abs(origin) else mean), (variance / count) ** 0.5
 
 
-def unfinished(state: dict[str, Any], fewest: int) -> tuple[float, float] | None:
-    """The mean and its standard error of what has come since the last group.
+def unfinished(state: dict[str, Any], fewest: int, at_least: int = 0) -> tuple[float, float] | None:
+    """The mean and its standard error of what has come since the last group, if `at_least` have.
 
     Too few points are made up with the last of that group.
     """
     totals, last = state.get("totals"), np.array(state.get("last", ()))
-    if not totals or len(last) < KEPT_GROUPS * fewest:
+    if not totals or totals[0] < at_least or len(last) < KEPT_GROUPS * fewest:
         return None
     if totals[0] < fewest:
         offsets = last[-fewest:] - state["origin"]

@@ -11,7 +11,6 @@ from rlvitals_server.analysis.rules.learning import learning
 from support.judging import curve, judge
 
 STEPS = 100_000
-MANY_ENVS = {"facts": {"envs": 256, "counts_env_steps": True, "episodes_name_their_env": True}}
 REPLAY = {"traits": {"lineage": ["OffPolicyAlgorithm"]}}
 
 
@@ -80,48 +79,6 @@ def test_luck_is_neither_a_gain_nor_a_fall(form, draw):
     points = curve(lambda t: returns(*draw[1:], size=len(t)), STEPS, 50)
     standing, alerts = outcome(FORMS[form](points))
     assert (standing.learning, alerts) == ("flat", [])
-
-
-def ending_together(envs, first_length, length, pay):
-    """The returns of envs that all begin at once."""
-    random = np.random.default_rng(0)
-    lengths = np.array([first_length(random, envs), *(length(random, envs) for _ in range(200))])
-    order = (ends := lengths.cumsum(0)).ravel().argsort(kind="stable")
-    ends, lengths = ends.ravel()[order], lengths.ravel()[order]
-    return Points(ends * envs, lengths * pay(ends)).between(0, 9000 * envs)
-
-
-def limit(_, envs):
-    return np.full(envs, 400)
-
-
-@pytest.mark.parametrize(
-    ("first_length", "length"),
-    [
-        (lambda random, envs: random.integers(1, 400, envs), limit),
-        (lambda random, envs: random.geometric(1 / 200, envs),) * 2,
-        (limit, limit),
-    ],
-    ids=["spread out", "by chance", "at once"],
-)
-@pytest.mark.parametrize(("gain", "expected"), [(0, "flat"), (1e-3, "improving")])
-def test_the_first_episodes_of_many_envs_make_no_gain(first_length, length, gain, expected):
-    series = {s.EPISODE_RETURN: ending_together(256, first_length, length, lambda t: 1 + gain * t)}
-    standing, alerts = outcome(series, MANY_ENVS)
-    assert (standing.learning, alerts) == (expected, [])
-    cuts = [(256 * step, step) for step in range(0, 2000, 16)]
-    assert outcome(series, MANY_ENVS, cuts=cuts)[0] == standing
-
-
-@pytest.mark.parametrize(("ruined_at", "expected"), [(9999, "improving"), (6000, "fallen")])
-def test_many_envs_may_learn_before_their_episodes_count(ruined_at, expected):
-    def pay(t):
-        return np.where(t < ruined_at, np.minimum(1, 0.2 + t / 800), 0.2)
-
-    returns = ending_together(256, lambda random, envs: random.integers(1, 400, envs), limit, pay)
-    each_step = curve(lambda t: pay(t / 256), 256 * 9000, 256)
-    series = {s.EPISODE_RETURN: returns, s.REWARD_MAX: each_step, s.REWARD_MIN: each_step}
-    assert outcome(series, MANY_ENVS)[0].learning == expected
 
 
 def test_a_fall_says_from_what_to_what_and_since_when():
