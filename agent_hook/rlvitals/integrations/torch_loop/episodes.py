@@ -91,6 +91,7 @@ class Tally:
         self._cuts = _Cuts()
         # Of a simulator that is batched within one env, those that have yet to end an episode.
         self._in_first = set(range(steps.width(layers[-1]) or 0))
+        self._is_spread = False
         # A first reset may be a cap, or the end of a warm-up. A cap comes again at that length.
         self._doubtful: list[Episode] = []
         self._has_finished = False
@@ -130,11 +131,12 @@ class Tally:
                 if self._resets_at_next_step and self._lengths[env] == 1:
                     self._lengths[env] = 0
         # A time limit cuts all first episodes at once. If not, their clocks were set forward to
-        # spread the envs out, as rsl-rl does, and they are only parts.
+        # spread the envs out, as rsl-rl does, and only the short ones can end by themselves.
         firsts = self._in_first.intersection(step.ended) if step.envs is None else set()
         self._in_first -= firsts
+        self._is_spread |= bool(self._in_first) and any(step.ended[row] for row in firsts)
         for row, was_cut in step.ended.items():
-            is_part = was_cut and row in firsts and self._in_first
+            is_part = self._is_spread and row in firsts
             if row in step.episodes and not is_part:
                 self.is_reported, (total, length) = True, step.episodes[row]
                 is_same = math.isclose(total, self._returns[envs[row]], rel_tol=1e-3, abs_tol=1e-5)
