@@ -90,6 +90,30 @@ def test_a_fault_in_the_env_is_the_cause_of_the_crash(trainer, server, change, c
     assert server.of("job", "diagnosis")["cause"] == cause
 
 
+def test_the_error_of_an_env_in_another_process_is_its_own(trainer, server):
+    spoiling = SPOILING.format("1 / 0").replace("600", "100")
+    command = ("python", "train.py", "cartpole_ppo", 2000)
+    trainer.run(*command, flags=JOB, PRELUDE=spoiling, MANAGER="subprocess", code=1)
+
+    summary = alert(server, "job", "exception")["summary"]
+    assert "division by zero" in summary and "<string>:3" in summary
+
+
+@pytest.mark.parametrize(
+    ("config", "setting", "rate", "cause"),
+    [
+        ("pendulum_td3", "learn.learning_rate_actor", 0.0, "frozen_weights"),
+        ("cartpole_qrdqn", "learn.learning_rate", 10.0, "update_size"),
+    ],
+)
+def test_the_advice_names_the_rate_that_is_wrong(trainer, server, config, setting, rate, cause):
+    changes = json.dumps({f"policy.{setting}": rate})
+    trainer.run("python", "train.py", config, 6000, flags=JOB, CHANGES=changes)
+
+    diagnosis = server.of("job", "diagnosis")
+    assert diagnosis["cause"] == cause and setting in diagnosis["advice"]
+
+
 def test_another_release_is_measured_and_said_to_be_unknown(trainer, server):
     script = "import ding, runpy, sys; ding.__version__ = 'v0.9.0'; del sys.argv[0]; "
     script += "runpy.run_path(sys.argv[0], run_name='__main__')"

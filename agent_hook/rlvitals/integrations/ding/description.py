@@ -1,6 +1,7 @@
 """What a policy and its envs are. The rest of a config is found among the callers' variables."""
 
 import inspect
+import math
 import re
 import sys
 import traceback
@@ -23,8 +24,6 @@ _DESCRIBED_ACTIONS = 256
 _ENVS, _ROLLOUT = "collector_env_num", "n_sample / collector_env_num"
 # Each policy has its own places for them. The first that it has is taken.
 _SETTINGS = {
-    Setting.LEARNING_RATE: "learn.learning_rate learn.learning_rate_q learn.learning_rate_critic "
-    "learning_rate",
     Setting.ENTROPY_BONUS: "learn.entropy_weight entropy_weight",
     Setting.EPOCHS: "learn.epoch_per_collect epoch_per_collect",
     Setting.DISCOUNT: "discount_factor learn.discount_factor collect.discount_factor",
@@ -38,6 +37,7 @@ _SETTINGS = {
     Setting.TARGET_RATE: "learn.target_theta",
     Setting.ROLLOUT_STEPS: _ROLLOUT,
 }
+_RATE, USUAL_RATE = re.compile(r"(learn\.)?learning_rate(_(?!decay)[a-z]+)?"), 1e-3
 _REPLAY_SIZE = "other.replay_buffer.replay_buffer_size"
 _PLUMBING = ("cfg_type", "import_names", "learner", "collector", "evaluator", "commander")
 
@@ -144,8 +144,19 @@ def describe(config: events.Config, policy: Any, manager: Any, whole: Mapping[st
         for name in reversed([places] if places == _ROLLOUT else places.split())
         if name in values
     }
+    if rates := [
+        name for name in values if _RATE.fullmatch(name) and type(values[name]) in (int, float)
+    ]:
+        # Of an actor's and a critic's, advice names the one that is furthest from the usual.
+        facts.settings[Setting.LEARNING_RATE.key] = max(
+            rates, key=lambda name: _oddness(values[name])
+        )
     if manager is not None:
         _describe_envs(config, facts, policy, manager, whole.get("env") or {})
+
+
+def _oddness(rate: float) -> float:
+    return max(rate / USUAL_RATE, USUAL_RATE / rate) if rate > 0 else math.inf
 
 
 def _describe_envs(

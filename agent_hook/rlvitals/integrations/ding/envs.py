@@ -79,7 +79,9 @@ class Envs:
     def _add_to_episodes(self, steps: list[tuple[int, Any]]) -> None:
         for env, step in steps:
             self._lengths[env] = self._lengths.get(env, 0) + 1
-            if step.done:
+            if step.done and isinstance(step.info, list | tuple):
+                self._watch.taps.give_up(EPISODES, "its env has several players")
+            elif step.done:
                 total = float(np.sum(np.asarray(step.info["eval_episode_return"])))
                 self._watch.end_episode(total, self._lengths.pop(env))
 
@@ -102,7 +104,8 @@ class Envs:
             rewards[env] = reward.item() if reward.size == 1 else reward.flat[abs(reward).argmax()]
             if step.done:
                 terminal[env] = {key: part.copy() for key, part in leaves(step.obs)}
-                self._resetting[env] = bool(step.info.get("TimeLimit.truncated"))
+                info = step.info[0] if isinstance(step.info, list | tuple) else step.info
+                self._resetting[env] = bool(info.get("TimeLimit.truncated"))
         states = held.get("_env_states", {})
         begun = [env for env in self._resetting if getattr(states.get(env), "name", "RUN") == "RUN"]
         ended = {env: self._resetting.pop(env) for env in begun}

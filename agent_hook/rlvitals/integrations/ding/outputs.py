@@ -71,9 +71,9 @@ class Outputs:
             distributions.stop_listening(self._ratios)
 
     def _follow_normaliser(self) -> None:
-        """It changes only in an update."""
+        """It changes only in an update. A team has one for each agent."""
         if (normaliser := vars(self._policy).get("_running_mean_std")) is not None:
-            self._values.rescale(float(normaliser.std))
+            self._values.rescale(float(torch.as_tensor(normaliser.std).min()))
 
     def _see(self, output: Any, *_: Any, **__: Any) -> None:
         if self._acting == threading.get_ident():
@@ -148,7 +148,8 @@ class Outputs:
         actor = description.actor_of(self._policy)
         layers = [layer for layer in actor.modules() if isinstance(layer, nn.Linear)]
         heads = [layer for layer in layers[1:] if layer.out_features == width]
-        if heads:
+        # A head of atoms or quantiles has several for each action.
+        if heads := heads or [last for last in layers[1:][-1:] if not last.out_features % width]:
             self._head = Visit(heads[-1], forward=self._see_hidden)
 
     def _see_hidden(self, forward: Method, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ Serial pipelines and task middleware share only policies and env managers, so th
 watched. A step is of the policy that has just chosen its actions, in the mode that chose them.
 """
 
+import functools
 import sys
 import threading
 import time
@@ -36,6 +37,8 @@ class _Turn(threading.local):
 
     trainee: "weakref.ref[Trainee] | None" = None
     is_evaluation = False
+    # Its policies may act in their collect mode, and its returns need not be the last one's.
+    is_in_battle_evaluator = False
     # Of the step that is under way, or the latest
     stepping: "weakref.ref[Trainee] | None" = None
     began = 0.0
@@ -55,8 +58,9 @@ def adopt(policy: Any, learn: str, collect: str, evaluate: str) -> None:
 
     def take_turn(is_evaluation: bool) -> Callable[..., None]:
         def before(*_: Any, eps: object = None, **__: Any) -> None:
-            _turn.trainee, _turn.is_evaluation = weakref.ref(trainee), is_evaluation
-            trainee.before_acting(is_evaluation, eps)
+            _turn.trainee = weakref.ref(trainee)
+            _turn.is_evaluation = is_evaluation or _turn.is_in_battle_evaluator
+            trainee.before_acting(_turn.is_evaluation, eps)
 
         return before
 
@@ -80,6 +84,9 @@ def expect_training(policy: Any) -> None:
         _tap(_MANAGERS + module, name, "step", STEPS, _before_step, _after_step, _step_failed)
     for module in _EVALUATORS:
         _tap(module, "VectorEvalMonitor", "get_episode_return", EVALUATIONS, after=_evaluated)
+    battles = "ding.worker.collector.battle_interaction_serial_evaluator"
+    begin, end = (functools.partial(_note_battle, is_under_way) for is_under_way in (True, False))
+    _tap(battles, "BattleInteractionSerialEvaluator", "eval", EVALUATIONS, begin, end, end)
     learners = "ding.worker.learner.base_learner"
     _tap(learners, "BaseLearner", "call_hook", ENDS, after=_after_hook, failed=_fail_all)
     _tap("ding.framework.task", "Task", "run", ENDS, _before_task, _after_task, _fail_all)
@@ -121,8 +128,12 @@ def _step_failed(error: BaseException) -> None:
         trainee.fail(error, "env")
 
 
+def _note_battle(is_under_way: bool, *_: Any, **__: Any) -> None:
+    _turn.is_in_battle_evaluator = is_under_way
+
+
 def _evaluated(returns: Any, *_: Any) -> None:
-    if (trainee := _stepping()) and _turn.is_evaluation:
+    if (trainee := _stepping()) and _turn.is_evaluation and not _turn.is_in_battle_evaluator:
         trainee.note_evaluation(returns)
 
 

@@ -1,8 +1,10 @@
 """One attempt at training a policy. Its steps are those that its collectors have taken."""
 
+import re
 import time
 import weakref
 from pathlib import PurePath
+from traceback import FrameSummary
 from typing import Any
 
 from torch import Tensor
@@ -24,9 +26,20 @@ from rlvitals.integrations.watch import (
 )
 from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Facts
+from rlvitals.recording import crashes
 
 # Offline, what the policy logs is averaged over this many updates, and otherwise over a cycle's.
 UPDATES_IN_A_MEAN = 20
+_WORKERS_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n((?:    .*\n)*)', re.MULTILINE)
+
+
+def _raised_in_worker(message: str) -> dict[str, str]:
+    """An env in another process sends its error with the traceback as the message."""
+    frames = [*_WORKERS_FRAME.finditer(message)]
+    if not (frames and message.startswith("\nEnv Process Exception:")):
+        return {}
+    stack = [FrameSummary(each[1], int(each[2]), each[3], lookup_line=False) for each in frames]
+    return {"message": message[frames[-1].end() :], "place": crashes.place(stack)}
 
 
 class Training:
@@ -152,7 +165,7 @@ class Training:
 
     def fail(self, error: BaseException, phase: str) -> None:
         self._envs.flush()
-        self.watch.fail(error, phase)
+        self.watch.fail(error, phase, **_raised_in_worker(str(error)))
 
     def _before_end(self, *_: object) -> None:
         self._envs.flush()
