@@ -44,6 +44,7 @@ LEARNS = episodes(lambda t: np.minimum(20 + t / 20, 400))
 FREEZES = curve(between(0, 10_000, 0.9, 0.001))
 FALLS = episodes(lambda t: np.where(t < 12_000, np.minimum(20 + t / 20, 400), 20))
 ONE_LEAP = curve(lambda t: np.where(t == 12_032, 30, 0.02), every=256)
+LATE_RISE = curve(lambda t: (t - 16_500) / 1000 + 3 * (t % 200 > 0), every=100)[165:]
 ONE = {s.REWARD_ABS_MAX: flat(1)}
 UNIT_BOX = traits(action_half_range=1.0)
 GIGABYTES = {"memory_limit": 8e9, "total_steps": 1_000_000}
@@ -305,6 +306,16 @@ TABLE = {
         {s.VALUE_LOSS: flat(1e12, every=256), s.EPISODE_RETURN: episodes(lambda t: 1e7)},
         {"total_steps": 30_000},
         [("value_loss_scale", INFO), ("value_loss_scale", W), ("not_learning", INFO)],
+    ),
+    "value loss is huge, though rewards are not": (
+        {**ONE, s.VALUE_LOSS: flat(1e12, every=256)},
+        {},
+        [],
+    ),
+    "evaluations are flat, until episodes rise for too short a time to tell": (
+        {s.EVAL_REWARD_MEAN: flat(5, every=256), s.EPISODE_RETURN: LATE_RISE},
+        {"total_steps": 20_000},
+        [("not_learning", INFO), ("not_learning", OVER)],
     ),
     "value loss is huge, and it learns": (
         {s.VALUE_LOSS: flat(1e12, every=256), s.EPISODE_RETURN: LEARNS},

@@ -22,7 +22,7 @@ class EmptyMask(CountedFault[events.EmptyMask]):
     hears = (events.EmptyMask,)
     needs = (
         need.DISCRETE_ACTIONS,
-        need.probed_alone(signals.LEGAL_ACTIONS_MIN, "No action is masked."),
+        need.probed_alone(signals.LEGAL_ACTIONS_MIN, "No action mask was seen."),
         need.points(signals.LEGAL_ACTIONS_MIN),
     )
 

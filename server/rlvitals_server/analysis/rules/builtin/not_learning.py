@@ -47,7 +47,7 @@ class NotLearning(Rule):
         if attempt.planned_end and attempt.first_step == start:
             patience = min(patience, (attempt.planned_end - start) // 2)
         for standing in window.standings[1:]:
-            if standing.improving or standing.fallen:
+            if standing.learning != "flat":
                 self.resolve(standing.step)
             elif standing.step - start >= patience:
                 self._report(standing, start, window)

@@ -17,10 +17,19 @@ LOSSES = (signals.VALUE_LOSS, signals.CRITIC_LOSS)
 PROBES = (signals.VALUE_MAX, signals.REWARD_ABS_MAX)
 # Growth of this many times the factor needs no second sign.
 BEYOND_DOUBT = 1000
+# No usual discount makes a value more than so many times the largest reward.
+HORIZON = 1000
 
 
 def _has(names: tuple[str, ...], window: Window, step: int) -> list[bool]:
     return [window.before(name, step) is not None for name in names]
+
+
+def _is_beyond_rewards(loss: float, window: Window, step: int) -> bool:
+    """The rewards are measured, and are too small to explain it."""
+    largest = window.peak_before(signals.REWARD_ABS_MAX, step)
+    is_known = largest is not None and not window.attempt.facts.may_reshape_rewards
+    return is_known and HORIZON * (largest or 0) < math.sqrt(loss)
 
 
 class GrowthSettings(RuleSettings):
@@ -77,17 +86,21 @@ class ValueLossGrowth(Rule):
 
     def _report(self, trend: Trend, window: Window, key: str, series: str) -> None:
         forecast = trend.forecast(SQUARE_OVERFLOWS**2, window)
+        what = "Either the value estimates or the rewards are running away, and this run's data "
+        what += "cannot tell which."
+        remedy = "If single rewards have grown as much, rescale them. Otherwise the critic is "
+        remedy += "diverging. "
+        if _is_beyond_rewards(trend.level, window, trend.step):
+            what, remedy = "The rewards are too small for that, so the values are running away.", ""
         self.fire(
             trend.step,
             "warning",
             key=key,
             cause="value_divergence",
             title=f"The {'training' if key else 'value'} loss is exploding",
-            summary=f"It grew {trend.story()}. Either the value estimates or the rewards are "
-            "running away, and this run's data cannot tell which."
+            summary=f"It grew {trend.story()}. {what}"
             f"{foretell(forecast, 'it overflows float32', window)}",
-            advice="If single rewards have grown as much, rescale them. Otherwise the critic is "
-            f"diverging. {advice.steady_the_critic(window, trend.step)}",
+            advice=remedy + advice.steady_the_critic(window, trend.step),
             since=trend.onset,
             series=series,
             forecast=forecast,
@@ -104,8 +117,9 @@ class ValueLossScale(Rule):
     name = "value_loss_scale"
     manual = Manual(
         "gradual",
-        fires_when="The first value loss is above `loss`. `info`, and without probes a warning "
-        "once the run is `flat`. The cause is `reward_scale`",
+        fires_when="The first value loss is above `loss`, unless the rewards are known to be too "
+        "small for that. `info`, and without probes a warning once the run is `flat`. The cause is "
+        "`reward_scale`",
         remedy="Rescale rewards",
     )
     Settings = ScaleSettings
@@ -120,7 +134,7 @@ class ValueLossScale(Rule):
         series, points = window.preferred(state, *LOSSES)
         for step, loss in stretches.peaks(state, points, window):
             first = state.setdefault("first", [step, loss])
-            if first[1] < limit:
+            if first[1] < limit or _is_beyond_rewards(first[1], window, step):
                 state["began_small"] = True
                 return
             standing = window.standing(step)
