@@ -49,7 +49,7 @@ class Facts:
     relabels_rewards: bool = False
     # Its own code may scale the rewards that were measured, or add to them.
     may_reshape_rewards: bool = False
-    # Its opponent is a copy of itself, so its rewards say nothing of its skill.
+    # Its opponent learns too, or is a copy of itself, so its rewards say nothing of its skill.
     plays_itself: bool = False
     # Whether the episodes behind its mean reward survive a restart that keeps the step counter.
     keeps_episode_window: bool = True

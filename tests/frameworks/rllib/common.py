@@ -8,7 +8,8 @@ import sys
 import ray
 from envs import ENVS
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
-from ray.rllib.core.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
+from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 from ray.tune.registry import get_trainable_cls
 
 SMALL = {
@@ -37,7 +38,7 @@ def start_ray():
     )
 
 
-def configure(algorithm="PPO", env="CartPole-v1", connector=None, **settings):
+def configure(algorithm="PPO", env="CartPole-v1", connector=None, is_scripted=False, **settings):
     config = get_trainable_cls(algorithm).get_default_config().environment(ENVS.get(env, env))
     if "callbacks_class" in settings:
         config.callbacks(pydoc.locate(settings.pop("callbacks_class")))
@@ -49,8 +50,11 @@ def configure(algorithm="PPO", env="CartPole-v1", connector=None, **settings):
     if connector:
         make = {"flatten": FlattenObservations, "filter": MeanStdFilter}[connector]
         config.env_runners(env_to_module_connector=lambda *_, **__: make())
-    if env == "pair":
-        config.multi_agent(policies={"cart", "pendulum"}, policy_mapping_fn=lambda key, *_: key)
+    if agents := {"pair": {"cart", "pendulum"}, "duel": {"hero", "rival"}}.get(env):
+        config.multi_agent(policies=agents, policy_mapping_fn=lambda key, *_, **__: key)
+    if is_scripted:
+        specs = {"hero": RLModuleSpec(), "rival": RLModuleSpec(RandomRLModule)}
+        config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
     return config
 
 

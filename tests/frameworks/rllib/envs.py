@@ -92,4 +92,26 @@ class Pair(MultiAgentEnv):
         return observations, rewards, {"__all__": has_ended}, {"__all__": False}, {}
 
 
-ENVS = {"faulty": Faulty, "parts": Parts, "pair": Pair}
+class Duel(MultiAgentEnv):
+    """At each of ten steps the hero wins 1, which costs the rival its `loss`."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.agents = self.possible_agents = ["hero", "rival"]
+        self.observation_spaces = dict.fromkeys(self.agents, spaces.Box(0, 10, (1,)))
+        self.action_spaces = dict.fromkeys(self.agents, spaces.Discrete(2))
+        self.rewards = {"hero": 1.0, "rival": -config["loss"]}
+
+    def look(self):
+        return {agent: np.float32([self.age]) for agent in self.agents}
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return self.look(), {}
+
+    def step(self, actions):
+        self.age += 1
+        return self.look(), dict(self.rewards), {"__all__": self.age >= 10}, {}, {}
+
+
+ENVS = {"faulty": Faulty, "parts": Parts, "pair": Pair, "duel": Duel}

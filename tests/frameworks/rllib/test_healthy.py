@@ -84,6 +84,20 @@ def test_replay_and_an_optimiser_that_policies_share(train, runs):
     assert has(sac, signals.STD_MAX) and not sac.get("checks")["notes"]
 
 
+def test_opponents_returns_are_no_part_of_the_reward(train, runs):
+    duel = {"env": "duel", "env_config": {"loss": 1}, "evaluation_interval": 1}
+    alone = {**duel, "policies_to_train": ["hero"]}
+    train({**alone, "env_config": {"loss": 3}}, {**alone, "is_scripted": True}, alone, duel)
+
+    uneven, scripted, frozen, both = runs()
+    for run in (uneven, scripted, frozen):
+        assert set(run.values(signals.EPISODE_RETURN)) == {10}
+        assert not has(run, signals.REWARD_MEAN) and not has(run, signals.EVAL_REWARD_MEAN)
+    assert uneven.values("env_runners/all_agents_return_mean")[-1] == -20
+    assert (uneven.learning, scripted.learning) == ("too_early", "too_early")
+    assert (frozen.learning, both.learning) == ("unknown", "unknown")
+
+
 def test_the_callback_needs_no_launcher(train, runs, only_rlvitals):
     settings = {"callbacks_class": "rlvitals.RLlibCallback", "num_env_runners": 1}
     train({**settings, "save": "checkpoint"}, launched=False, PYTHONPATH=only_rlvitals)

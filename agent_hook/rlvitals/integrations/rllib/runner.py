@@ -39,6 +39,7 @@ class Survey:
     layouts: dict[str, layout.Layout]
     has_normalising_layer: bool
     layer_that_differs_in_training: str | None
+    scripted: list[str]  # the others that have no weights
 
 
 def _modules(runner: Any) -> dict[str, Any]:
@@ -46,8 +47,9 @@ def _modules(runner: Any) -> dict[str, Any]:
     return dict(module.items()) if runner.config.is_multi_agent else {DEFAULT_POLICY: module}
 
 
-def _is_trained(runner: Any, policy: str) -> bool:
-    trained = runner.config.policies_to_train
+def is_trained(owner: Any, policy: str) -> bool:
+    """`owner` is a runner or its algorithm."""
+    trained = owner.config.policies_to_train
     if callable(trained):
         with contextlib.suppress(Exception):  # it may want to see a batch
             return bool(trained(policy, None))
@@ -69,12 +71,18 @@ def _layout(runner: Any, module: Any) -> layout.Layout:
 
 
 def survey(runner: Any) -> Survey:
-    modules = {name: each for name, each in _modules(runner).items() if _is_trained(runner, name)}
+    modules = {name: each for name, each in _modules(runner).items() if is_trained(runner, name)}
     layouts = {name: _layout(runner, modules[name]) for name in sorted(modules)}
     layout.number_through(layouts)
     networks = [module for module in modules.values() if isinstance(module, nn.Module)]
     differing = filter(None, map(layer_that_differs_in_training, networks))
-    return Survey(layouts, any(map(has_normalising_layer, networks)), next(differing, None))
+    scripted = [
+        name
+        for name, module in _modules(runner).items()
+        if not (isinstance(module, nn.Module) and [*module.parameters()])
+    ]
+    is_normalised = any(map(has_normalising_layer, networks))
+    return Survey(layouts, is_normalised, next(differing, None), scripted)
 
 
 def join(
@@ -139,7 +147,7 @@ class _RunnerPost(Post):
         if (setting := self._runner.config.policies_to_train) is not self._trained_setting:
             self._trained_setting, self._is_trained = setting, {}
         if policy not in self._is_trained:
-            self._is_trained[policy] = _is_trained(self._runner, policy)
+            self._is_trained[policy] = is_trained(self._runner, policy)
         if self._is_trained[policy] and policy not in self._layouts:
             self._layouts[policy] = _layout(self._runner, _modules(self._runner)[policy])
         return self._layouts[policy] if self._is_trained[policy] else None

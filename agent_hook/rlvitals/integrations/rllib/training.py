@@ -9,11 +9,12 @@ from typing import Any
 
 from rlvitals.guest import harmless
 from rlvitals.integrations import attaching
-from rlvitals.integrations.rllib import description, failure, layout, results, runner
+from rlvitals.integrations.rllib import description, failure, game, layout, results, runner
 from rlvitals.integrations.rllib.overrides import Method, Overrides
 from rlvitals.integrations.rllib.team import Team, is_new_stack
 from rlvitals.protocol import events, signals, wire
 from rlvitals.protocol.aliases.tuners import Trial, tune_trial
+from rlvitals.protocol.facts import Facts
 from rlvitals.recording import crashes, identity
 from rlvitals.recording.attempt import Attempt
 
@@ -43,6 +44,7 @@ class Training:
         self._team: Team | None = None
         self._run: identity.Identity | None = None
         self._trial: Trial | None = None
+        self._facts, self._game = Facts(), game.Game(())
         self._is_training = self._has_given_up = False
         self._step = self._logged_step = 0
         self._unlogged: Mapping[str, Any] | None = None
@@ -99,6 +101,8 @@ class Training:
             saver._end("stopped", RESTORED)
             self._run = saver._run
         config = description.describe(algorithm, team.survey, team.opening is not None)
+        self._facts = config.facts or Facts()
+        self._game = game.Game(team.survey.scripted if team.survey else ())
         self._attempt = attempt = attaching.begin(
             config, description.SOURCE, step, workers=lambda: team.pids, **self._naming()
         )
@@ -298,7 +302,10 @@ class Training:
         if not getattr(algorithm.config, "use_kl_loss", True):
             left_out.add("mean_kl_loss")  # which is then 0, and no measurement
         row = results.row_of(result, left_out, self._team.opening is not None)
-        self._attempt.buffer.add_row(self._step, row)
+        if not self._facts.plays_itself and self._game.is_self_play(algorithm, result):
+            self._facts.plays_itself = True
+            self._attempt.event(events.Config(facts=self._facts), self._step)
+        self._attempt.buffer.add_row(self._step, game.set_apart(algorithm, row))
         state = events.Snapshot(step=self._step)
         _complete(state, algorithm)
         self._attempt.event(events.State("latest", state), self._step)
@@ -307,9 +314,8 @@ class Training:
     def _evaluated(self, metrics: Mapping[str, Any]) -> None:
         if attempt := self._live:
             self._progress()
-            attempt.buffer.add_row(
-                self._step, results.row_of({"evaluation": metrics}, set(), False)
-            )
+            row = results.row_of({"evaluation": metrics}, set(), False)
+            attempt.buffer.add_row(self._step, game.set_apart(self._algorithm(), row))
 
 
 class _Listener:

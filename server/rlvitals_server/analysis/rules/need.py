@@ -49,6 +49,11 @@ def blind_unless(holds: Callable[[Available], object], reason: str) -> Need:
 
 def reward_curve(run: Available) -> Lack | None:
     """For a rule whose verdict rests on whether the run is learning."""
+    if run.attempt.facts.plays_itself:
+        return (
+            "no_signal",
+            "Its opponent may be learning too, so its reward says nothing of its skill.",
+        )
     if run.standing.learning == "unknown":
         return "no_signal", "It needs the reward, which this run has not sent."
     if run.standing.learning == "too_early":

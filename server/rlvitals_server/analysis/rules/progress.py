@@ -35,6 +35,11 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         engine_state["progress"] = _inherited(engine_state, window)
     state = engine_state["progress"]
     window.standings = [Standing(**state.get("standing", {}))]
+    if window.attempt.facts.plays_itself:  # which may show only when a league adds an opponent
+        if "standing" in state:
+            window.standings.append(Standing(window.step))
+        del engine_state["progress"]
+        return
     if (weights := window.attempt.start_state.weights) is not None:
         state.setdefault("was_trained", weights.fresh is False)
     if (updates := window.points(signals.GRAD_NORM)).size:

@@ -53,7 +53,7 @@ def new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
     for curve, sources in CURVES.items():
         for rank, (series, fewest) in enumerate(sources.items()):
             yield from ([curve, *group] for group in groups(series, fewest, [*sources][:rank]))
-    for series in () if window.attempt.facts.plays_itself else STEP_REWARDS:
+    for series in STEP_REWARDS:
         yield from ([series, *group] for group in groups(series, 1, [*CURVES["reward"]]))
 
 
