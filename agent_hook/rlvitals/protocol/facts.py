@@ -47,6 +47,8 @@ class Facts:
     has_replay_buffer: bool | None = None
     # It learns from rewards that the env never paid, as hindsight replay does.
     relabels_rewards: bool = False
+    # The script has a loop of its own, and may mean what no framework would do.
+    is_own_loop: bool = False
     # Its own code may scale the rewards that were measured, or add to them.
     may_reshape_rewards: bool = False
     # Its opponent learns too, or is a copy of itself, so its rewards say nothing of its skill.

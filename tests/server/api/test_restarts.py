@@ -154,7 +154,8 @@ def test_a_loop_that_goes_on_to_a_new_optimiser_means_to(api, process, severity)
     for sender, at, steps in (("first", "latest", 50), (process, "start", 0)):
         trainer = FakeTrainer(api, source="loop", process=sender)
         told = {"at": at, "state": {"weights": weights, "optimizer": {"steps": steps}}}
-        trainer.send([1], {"x": [1]}, [("state", 0, told)])
+        config = ("config", 0, {"facts": {"is_own_loop": True}})
+        trainer.send([1], {"x": [1]}, [config, ("state", 0, told)])
         trainer.end()
     assert [alert["severity"] for alert in api.items("run", "alerts")] == [severity]
 

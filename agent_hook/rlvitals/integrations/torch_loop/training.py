@@ -281,7 +281,7 @@ class Training:
 
     def _facts(self) -> Facts:
         facts = Facts(keeps_episode_window=False, may_reshape_rewards=True, hides_its_counter=True)
-        facts.counts_env_steps = bool(self.places)
+        facts.is_own_loop, facts.counts_env_steps = True, bool(self.places)
         if self._envs and self.places:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:

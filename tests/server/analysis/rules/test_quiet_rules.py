@@ -375,11 +375,11 @@ def test_how_the_stream_is_cut_never_changes_the_alerts(row):
 
 
 @pytest.mark.parametrize(
-    ("source", "first", "fires"), [("sb3", 0.3, 1), ("loop", 0.3, 0), ("loop", 3, 1)]
+    ("is_own", "first", "fires"), [(False, 0.3, 1), (True, 0.3, 0), (True, 3, 1)]
 )
-def test_a_loop_may_fit_its_scaler_in_its_first_update(source, first, fires):
+def test_a_loop_may_fit_its_scaler_in_its_first_update(is_own, first, fires):
     series = ratio(lambda t: np.where(t == t[0], first, 0.005))
-    found = [each.severity for each in judge(series, PLAIN, source=source)]
+    found = [each.severity for each in judge(series, config(is_own_loop=is_own))]
     assert found == [W, None] * fires
 
 

@@ -78,7 +78,7 @@ class RolloutMismatch(QuietRule):
                 "followed it.",
                 advice="Return a copy of the observation from the vectorised env and its wrappers.",
             )
-        far = FAR_IN_A_LOOP if window.attempt.source == "loop" else FAR
+        far = FAR_IN_A_LOOP if window.attempt.facts.is_own_loop else FAR
         for step, size, rounding in self.readings(window, *_READ):
             is_first = "streaks" not in self.state
             limit = self._limit(window, step, rounding)

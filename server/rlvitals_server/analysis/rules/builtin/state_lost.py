@@ -63,7 +63,7 @@ class StateLost(Rule):
                 before = replace(before, optimizer=None)
             # A loop that goes on to a new optimiser, as for a population's clones, means to.
             goes_on = ending == "finished" and window.previous.is_same_process
-            is_meant = goes_on and window.attempt.source == "loop"
+            is_meant = goes_on and window.attempt.facts.is_own_loop
             for loss in _losses(ending, before, event.data, window.attempt):
                 self.note_occurrence(event.step, self.settings.quiet_steps, loss.field)
                 self.fire(
