@@ -31,6 +31,8 @@ STATE, NETWORKS = "the state that a restart is compared with", "gradients and we
 EPISODES, INPUTS, OUTPUTS = "episodes", "observations and rewards", "the policy's outputs"
 VALUES, LOSSES, RATIOS, PACE = "values", "losses", "probability ratios", "where the time goes"
 
+_Episode = tuple[int, float, int, int | None]  # step, return, length, env
+
 
 def optimizers_in(holder: object) -> dict[str, Optimizer]:
     """By the names of its attributes. The critic's is first."""
@@ -63,7 +65,7 @@ class Watch:
             hub, lambda: self._acting_weights, lambda: self.optimizers.values()
         )
         self._rows = Buffer()
-        self._episodes: deque[tuple[int, float, int]] = deque()
+        self._episodes: deque[_Episode] = deque()
         self._window: deque[tuple[float, int]] = deque(maxlen=EPISODE_WINDOW)
         self._first_step, self._mean_due = counter(), 0
         self._has_updated, self._noted = False, ""
@@ -123,10 +125,12 @@ class Watch:
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
         self._rows.add_row(self.hub.counter() if step is None else step, values)
 
-    def end_episode(self, total: float, length: int, step: int | None = None) -> None:
+    def end_episode(
+        self, total: float, length: int, step: int | None = None, env: int | None = None
+    ) -> None:
         # A counter may lag, and the step at which it began is the last of the attempt before.
         step = max(self.hub.counter() if step is None else step, self._first_step + 1)
-        self._episodes.append((step, total, length))
+        self._episodes.append((step, total, length, env))
 
     @property
     def is_updating(self) -> bool:
@@ -172,9 +176,9 @@ class Watch:
 
     def drain(self, out: Buffer) -> None:
         if episodes := take_all(self._episodes):
-            steps, returns, lengths = zip(*episodes, strict=True)
+            steps, returns, lengths, envs = zip(*episodes, strict=True)
             columns = {signals.EPISODE_RETURN: returns, signals.EPISODE_LENGTH: lengths}
-            out.add_columns(steps, columns)
+            out.add_columns(steps, columns | ({} if None in envs else {signals.EPISODE_ENV: envs}))
             self._add_means(out, episodes)
         out.items.extend(take_all(self._rows.items))
         # By the first update each tap has been tried, so that one line says it all.
@@ -182,10 +186,10 @@ class Watch:
             self._noted = text
             out.add_event(events.Note(text))
 
-    def _add_means(self, out: Buffer, episodes: list[tuple[int, float, int]]) -> None:
+    def _add_means(self, out: Buffer, episodes: list[_Episode]) -> None:
         """Both frameworks log theirs too seldom for a live curve."""
         for step, together in groupby(episodes, key=lambda episode: episode[0]):
-            self._window.extend(episode[1:] for episode in together)
+            self._window.extend(episode[1:3] for episode in together)
             if step >= self._mean_due:
                 self._mean_due = step + FEWEST_STEPS_BETWEEN_MEANS
                 count = len(self._window)

@@ -38,6 +38,7 @@ def test_a_sound_training_is_measured_and_unchanged(
     assert not alarms(server, "job") and not server.of("job", "checks")["notes"]
     assert series(server, "job") >= {*EVERYWHERE, expected, signals.GRAD_NORM}
     assert 0.5 * run["step"] < sum(values(server, "job", signals.EPISODE_LENGTH)) <= run["step"]
+    assert set(values(server, "job", signals.EPISODE_ENV)) == {0, 1, 2, 3}
 
 
 def test_envs_in_other_processes(trainer, server):

@@ -119,6 +119,7 @@ def describe(config: events.Config, policy: Any, manager: Any, whole: Mapping[st
         counts_env_steps=manager is not None,
         keeps_episode_window=False,
         counts_nonfinite=True,
+        episodes_name_their_env=True,
         measures_policy_change=True,
     )
     name = type(policy).__name__
