@@ -102,10 +102,7 @@ class Attempt(Writer):
         with contextlib.suppress(RuntimeError):  # an account without one
             host.home = str(Path.home())
         self._config = replace(config, versions=versions.imported(), host=host, tags=self.tags)
-        self._config.hyperparameters = {
-            name: wire.plain(value, most_items=MOST_SETTING_ITEMS)
-            for name, value in config.hyperparameters.items()
-        }
+        harmless(_abridge)(self._config)
         harmless(_add_provenance)(self._config)
         self.event(self._config)
 
@@ -211,6 +208,13 @@ class Attempt(Writer):
         for alert in self._terminal.receive(receipt, self.run_url):
             for hook in self.on_alert:
                 hook(alert)
+
+
+def _abridge(config: events.Config) -> None:
+    config.hyperparameters = {
+        name: wire.plain(value, most_items=MOST_SETTING_ITEMS)
+        for name, value in config.hyperparameters.items()
+    }
 
 
 def _add_provenance(config: events.Config) -> None:

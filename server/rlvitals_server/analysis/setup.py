@@ -55,8 +55,8 @@ class Setup:
 
     def value(self, setting: Setting) -> Any:
         stated = self.config.hyperparameters.get(self._names.get(setting.key, ""))
-        is_unstated = setting is Setting.ENVS and type(stated) not in (int, float)
-        return (self.facts.envs or stated) if is_unstated else stated
+        # A script may state the envs of all its ranks.
+        return (self.facts.envs or stated) if setting is Setting.ENVS else stated
 
     def setting(self, setting: Setting) -> float | None:
         """Its value, if that is a number."""

@@ -37,7 +37,7 @@ _SETTINGS = {
     Setting.TARGET_RATE: "learn.target_theta",
     Setting.ROLLOUT_STEPS: _ROLLOUT,
 }
-_RATE, USUAL_RATE = re.compile(r"(learn\.)?learning_rate(_(?!decay)[a-z]+)?"), 1e-3
+_RATE, USUAL_RATE = re.compile(r"(learn\.)?learning_rate(_(?!decay|alpha|fraction)[a-z]+)?"), 1e-3
 _REPLAY_SIZE = "other.replay_buffer.replay_buffer_size"
 _PLUMBING = ("cfg_type", "import_names", "learner", "collector", "evaluator", "commander")
 

@@ -219,13 +219,14 @@ class Samples:
                 self._take_steps(episode, env, size)
                 # With no start, it began before this attempt did.
                 start = getattr(episode, "env_t_started", None) or getattr(episode, "t_started", 0)
-                earned = sum(float(agent.get_return()) for agent in self._trained_in(episode))
+                trained = self._trained_in(episode)
+                earned = sum(float(agent.get_return()) for agent in trained)
                 if so_far := earlier.get(episode.id_, None if start else (0.0, 0)):
                     totals = so_far[0] + earned, so_far[1] + size
-                    if episode.is_done:
-                        self._finished.append((self._clock.step, *totals, env))
-                    else:
+                    if not episode.is_done:
                         self._returns[episode.id_] = totals
+                    elif trained or totals[0]:  # or it was played among opponents
+                        self._finished.append((self._clock.step, *totals, env))
                 taken += size
         if taken >= self._stretch or time.monotonic() - self._read_at >= LONGEST_SECONDS:
             self.read()

@@ -9,7 +9,8 @@ from typing import Any
 
 from rlvitals.guest import harmless
 from rlvitals.integrations import attaching
-from rlvitals.integrations.rllib import description, failure, game, layout, results, runner
+from rlvitals.integrations.rllib import description, failure, layout, results, runner
+from rlvitals.integrations.rllib.game import Game
 from rlvitals.integrations.rllib.overrides import Method, Overrides
 from rlvitals.integrations.rllib.team import Team, is_new_stack
 from rlvitals.protocol import events, signals, wire
@@ -44,7 +45,7 @@ class Training:
         self._team: Team | None = None
         self._run: identity.Identity | None = None
         self._trial: Trial | None = None
-        self._facts, self._game = Facts(), game.Game(())
+        self._facts, self._game = Facts(), Game(algorithm, None)
         self._is_training = self._has_given_up = False
         self._step = self._logged_step = 0
         self._unlogged: Mapping[str, Any] | None = None
@@ -102,7 +103,7 @@ class Training:
             self._run = saver._run
         config = description.describe(algorithm, team.survey, team.opening is not None)
         self._facts = config.facts or Facts()
-        self._game = game.Game(team.survey.scripted if team.survey else ())
+        self._game = Game(algorithm, team.survey)
         self._attempt = attempt = attaching.begin(
             config, description.SOURCE, step, workers=lambda: team.pids, **self._naming()
         )
@@ -305,7 +306,7 @@ class Training:
         if not self._facts.plays_itself and self._game.is_self_play(algorithm, result):
             self._facts.plays_itself = True
             self._attempt.event(events.Config(facts=self._facts), self._step)
-        self._attempt.buffer.add_row(self._step, game.set_apart(algorithm, row))
+        self._attempt.buffer.add_row(self._step, self._game.set_apart(algorithm, row))
         state = events.Snapshot(step=self._step)
         _complete(state, algorithm)
         self._attempt.event(events.State("latest", state), self._step)
@@ -315,7 +316,7 @@ class Training:
         if attempt := self._live:
             self._progress()
             row = results.row_of({"evaluation": metrics}, set(), False)
-            attempt.buffer.add_row(self._step, game.set_apart(self._algorithm(), row))
+            attempt.buffer.add_row(self._step, self._game.set_apart(self._algorithm(), row))
 
 
 class _Listener:

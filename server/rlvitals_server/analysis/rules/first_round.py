@@ -14,6 +14,7 @@ from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules.curve import Level
 from rlvitals_server.analysis.rules.window import Window
+from rlvitals_server.analysis.setup import Setup
 
 SERIES = (signals.EPISODE_RETURN, signals.EPISODE_LENGTH)
 # With fewer, the first round is a small part of the first groups.
@@ -25,6 +26,8 @@ MOST_ROUNDS = 10
 MOST_DOUBT = 0.6
 # If this share of the envs ends the round together, as at a time limit, they do so again and again.
 TOGETHER = 0.1
+# Where trainings of fewer rounds follow one another, all are tilted alike, and little else is left.
+FEWEST_ROUNDS = 4
 
 
 def many_envs(window: Window) -> int:
@@ -36,10 +39,13 @@ def many_envs(window: Window) -> int:
 def follow(state: dict[str, Any], window: Window) -> None:
     """Find the step at which the round is over. A restart begins another."""
     attempt, named = window.attempt, window.points(signals.EPISODE_ENV)
+    if window.previous:
+        state["follows_a_finish"] = window.previous.ending == "finished"
     if window.series.keys().isdisjoint((signals.EPISODE_ENV, *SERIES)):
         return
     if state.get("began_at") != attempt.first_step:
-        if not state or attempt.start_state.envs != "continued":
+        if "since" not in state or attempt.start_state.envs != "continued":
+            state["is_one_of_many"] = _follows_a_short_training(state, attempt)
             state.update(envs=many_envs(window), since=attempt.first_step)
             state.update(over_at=None, heard=[], ended=0, latest=[0, 0])
             if "first_over_at" not in state:
@@ -50,6 +56,15 @@ def follow(state: dict[str, Any], window: Window) -> None:
     if (steps := named.steps[named.steps <= _over_at(state)]).size:
         (step, count), last = state["latest"], steps.item(-1)
         state["latest"] = [last, int((steps == last).sum()) + count * (step == last)]
+
+
+def _follows_a_short_training(state: dict[str, Any], attempt: Setup) -> bool:
+    """And is not planned to be far longer itself."""
+    if "since" not in state or not state.get("follows_a_finish"):
+        return False
+    length, round_length = attempt.first_step - state["since"], _over_at(state) - state["since"]
+    planned = (attempt.planned_end or 0) - attempt.first_step
+    return bool(length < FEWEST_ROUNDS * round_length and planned <= FEWEST_ROUNDS * length)
 
 
 def _hear(state: dict[str, Any], named: Points) -> None:
@@ -67,6 +82,8 @@ def _hear(state: dict[str, Any], named: Points) -> None:
 
 def counted(state: dict[str, Any], series: str, episodes: Points) -> Points:
     """Those from after the round. The run's first round is summed up."""
+    if state["is_one_of_many"]:
+        return episodes
     first = episodes.values[episodes.steps <= state.get("first_over_at", math.inf)]
     if (first := first.clip(-1e100, 1e100)).size:
         totals = np.array([first.size, first.sum(), first @ first]) + state["totals"].get(series, 0)
@@ -85,8 +102,10 @@ def period(state: dict[str, Any]) -> int:
 
     In between only short episodes end, so a fair group is at least this wide.
     """
-    step, count = state.get("latest", (0, 0))
-    return int(step - state["since"]) if state and count >= TOGETHER * state["envs"] else 0
+    if state.get("is_one_of_many", True):
+        return 0
+    step, count = state["latest"]
+    return int(step - state["since"]) if count >= TOGETHER * state["envs"] else 0
 
 
 def level(state: dict[str, Any], before: int) -> Level | None:

@@ -65,6 +65,7 @@ def learning(state: dict[str, Any]) -> Standing:
     progress = state.get("progress", {})
     standing = Standing(**progress.get("standing", {}))
     has_rewards = not progress.get("began", {}).keys().isdisjoint(signals.REWARD_CURVES)
-    if standing.learning == "unknown" and has_rewards:  # but no whole group of them yet
+    if standing.learning == "unknown" and has_rewards and not progress.get("plays_itself"):
+        # There is no whole group of them yet.
         return replace(standing, learning="too_early")
     return standing

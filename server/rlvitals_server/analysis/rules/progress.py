@@ -1,12 +1,13 @@
 """Whether the agent is doing better than at its start: worked out once, for all rules."""
 
+import math
 from bisect import bisect_left, bisect_right
 from dataclasses import asdict, replace
 from statistics import fmean, median
 from typing import Any
 
 from rlvitals.protocol import signals
-from rlvitals.protocol.events import BY_CALLBACK, End
+from rlvitals.protocol.events import BY_CALLBACK, Config, End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import falls, first_round, rewards
 from rlvitals_server.analysis.rules.curve import NOISE_GROUPS, RECENT, Curve, Level, extend
@@ -35,11 +36,11 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         engine_state["progress"] = _inherited(engine_state, window)
     state = engine_state["progress"]
     window.standings = [Standing(**state.get("standing", {}))]
-    if window.attempt.facts.plays_itself:  # which may show only when a league adds an opponent
-        if "standing" in state:
-            window.standings.append(Standing(window.step))
-        del engine_state["progress"]
+    if state.get("plays_itself"):
         return
+    # By the event and not by the attempt's facts, since a league begins in mid-training.
+    told = (e.step for e in window.heard(Config) if e.data.facts and e.data.facts.plays_itself)
+    self_play_from = min(told, default=math.inf)
     if (weights := window.attempt.start_state.weights) is not None:
         state.setdefault("was_trained", weights.fresh is False)
     if (updates := window.points(signals.GRAD_NORM)).size:
@@ -53,7 +54,9 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         for event in window.heard(End)
     }
     is_over = bool(endings - {"stopped"})
-    settled = bisect_left(queue, window.step + is_over, key=lambda waiting: waiting[1])
+    settled = bisect_left(
+        queue, min(window.step + is_over, self_play_from), key=lambda waiting: waiting[1]
+    )
     for index, (curve, *group) in enumerate(queue[:settled]):
         extend(state["curves"].setdefault(curve, []), *group)
         if index + 1 == settled or queue[index + 1][1] > group[0]:
@@ -61,7 +64,11 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     del queue[:settled]
     # A loop of `learn()` calls would get a look at each end, and one would find a dip.
     is_part = window.attempt.facts.trains_in_parts
-    if "finished" in endings and not (is_part and state.get("has_ended_a_part")):
+    if self_play_from < math.inf:
+        state["plays_itself"] = True
+        if not window.standings[-1].fallen:
+            window.standings.append(Standing(int(self_play_from)))
+    elif "finished" in endings and not (is_part and state.get("has_ended_a_part")):
         if is_part:
             state["has_ended_a_part"] = True
         window.standings.append(_assess(state, window, window.step, is_last=True))

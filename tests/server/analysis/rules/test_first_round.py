@@ -7,6 +7,7 @@ from rlvitals.protocol import signals as s
 from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules.learning import learning
 from support.judging import curve, judge
+from support.trainers import FakeTrainer
 
 ENVS, LIMIT, STEPS = 256, 400, 9000
 CONFIG = {"facts": {"envs": ENVS, "counts_env_steps": True, "episodes_name_their_env": True}}
@@ -77,6 +78,30 @@ def test_steps_spent_on_resets_leave_no_group_with_only_the_fallen():
     judge(episodes(length), CONFIG, state=state)
     means = [mean for _, mean, _ in state["progress"]["curves"]["reward"]]
     assert min(means) > 0.85 * max(means)
+
+
+@pytest.mark.parametrize(
+    ("length", "steps", "pays", "expected"),
+    [
+        ("at once", 500, [1, 1, 2, 3, 4, *[5] * 8, *[1] * 8], "fallen"),
+        ("by chance", 3000, [5, 5], "flat"),
+    ],
+    ids=["many short ones", "a sound resume"],
+)
+def test_trainings_that_follow_one_another(make_api, length, steps, pays, expected):
+    api = make_api()
+    for pay in pays:
+        series = episodes(LENGTHS[length], lambda t, pay=pay: pay + 0 * t, steps)
+        trainer, columns = FakeTrainer(api), {name: each.values for name, each in series.items()}
+        trainer.send(series[s.EPISODE_ENV].steps, columns, [("config", 0, CONFIG)])
+        trainer.end()
+    assert api.run("run")["learning"] == expected
+
+
+def test_envs_that_were_seen_count_before_those_that_are_stated():
+    state, config = {}, {**CONFIG, "hyperparameters": {"num_envs": 8 * ENVS}}
+    judge(episodes(LENGTHS["at once"]), config, state=state)
+    assert learning(state).learning == "flat"
 
 
 def test_the_last_round_counts_at_the_end():

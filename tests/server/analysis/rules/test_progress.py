@@ -226,17 +226,11 @@ def test_rewards_against_itself_are_not_judged():
     assert outcome(series, {"facts": {"plays_itself": True}})[0].learning == "unknown"
 
 
-def test_a_verdict_is_withdrawn_once_a_run_turns_to_self_play():
-    state, returns = {}, through(*SHAPES["falls"][0])
-    judge({s.EPISODE_RETURN: returns[:-5]}, state=state)
-    (found,) = judge(
-        {s.EPISODE_RETURN: returns[-5:]}, {"facts": {"plays_itself": True}}, state=state
-    )
-    assert (found.rule, found.severity, learning(state).learning) == (
-        "reward_collapse",
-        None,
-        "unknown",
-    )
+@pytest.mark.parametrize(("shape", "expected"), [("gains late", "unknown"), ("falls", "fallen")])
+def test_only_a_fall_stands_once_a_run_turns_to_self_play(shape, expected):
+    state, series = {}, {s.EPISODE_RETURN: through(*SHAPES[shape][0])}
+    judge(series, events=[("config", 95_000, {"facts": {"plays_itself": True}})], state=state)
+    assert learning(state).learning == expected
 
 
 def test_a_log_that_begins_with_a_trained_model_can_fall_without_a_gain():
