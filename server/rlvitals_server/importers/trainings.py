@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ from rlvitals_server.importers.timeline import Piece
 STARTUP_FOLDER = Path(rlvitals.__file__).parent / "integrations" / "startup"
 # A log's numbers wait this long, by when a training has said whether it sends them itself.
 LOG_DELAY_SECONDS = 2.0
+_BROKEN_PIPES = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 VANISHED = "its process ended abruptly, though the command around it exited with 0"
 
 
@@ -96,6 +98,13 @@ class Trainings:
         has_gone_well = {x.status for x in self._latest.values()} <= {"finished", check_in.EXITED}
         if exceptions and has_gone_well and not died:
             writers = [(Contributor(self._newest().invitation), pid)]  # it failed after training
+        crashed = [each for each in self._latest.values() if each.status == "crashed"]
+        if exceptions and exceptions[-1].type in _BROKEN_PIPES and len(crashed) == 1 and not died:
+            # The trainer has reported the pipe, and only we have heard what its worker died of.
+            writers = [(Contributor(crashed[0].invitation), pid)]
+            exceptions = [
+                replace(e, phase="env") for e in exceptions if e.type not in _BROKEN_PIPES
+            ]
         for writer, own_pid in writers:
             for exception in exceptions:
                 writer.event(exception)

@@ -473,3 +473,25 @@ def test_a_loop_with_no_env_says_so_and_ends_as_its_command_does(server, tmp_pat
     assert (done.returncode, run["status"], run["step"]) == (3, "crashed", 25)
     (note,) = server.of("job", "checks")["notes"]
     assert "No env" in note and note in done.stderr
+
+
+DYING_WORKER = """
+import multiprocessing, torch
+def simulate(pipe):
+    raise ValueError("the simulator broke")
+if __name__ == "__main__":
+    optimizer = torch.optim.SGD([weight := torch.ones(1, requires_grad=True)], 0.1)
+    weight.sum().backward(), optimizer.step()
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=simulate, args=(theirs,)).start(), theirs.close()
+    ours.recv()
+"""
+
+
+def test_what_a_worker_died_of_is_the_cause_of_a_broken_pipe(server, tmp_path):
+    (tmp_path / "train.py").write_text(DYING_WORKER)
+    call(server, tmp_path, *RLVITALS, "run", "--name", "job", "--", sys.executable, "train.py")
+
+    diagnosis = server.of("job", "diagnosis")
+    assert (diagnosis["cause"], server.run("job")["status"]) == ("env_exception", "crashed")
+    assert "the simulator broke" in server.run("job")["verdict"]

@@ -261,7 +261,8 @@ ENTRIES = (
             "A worker process died",
             "An environment's worker process died, or the trainer that it served. The broken pipe "
             "is only how the other one noticed, and says nothing about why.",
-            f"{_WORKER_ADVICE} With `DummyVecEnv` the real error shows in the trainer itself.",
+            f"{_WORKER_ADVICE} With the envs in one process, as in SB3's `DummyVecEnv`, the real "
+            "error shows in the trainer itself.",
         ),
         when=mentions(
             r"subproc_?vec_?env|async_vector_env|subprocess_env_manager|shmem_vec_env"
