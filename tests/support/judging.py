@@ -18,7 +18,9 @@ def curve(function, steps=20_000, every=1):
         return Points(at, np.broadcast_to(function(at), at.shape).astype(float))
 
 
-def judge(series, config=None, events=(), cuts=(), rules=None, source="sb3", state=None):
+def judge(
+    series, config=None, events=(), cuts=(), rules=None, source="sb3", state=None, start=None
+):
     """The findings. A cut is a step and a seed, which shares that step's points between batches."""
     config, book, findings = config or {}, rule_book(rules or {}), []
     state = {} if state is None else state  # the caller's is carried on in place
@@ -33,7 +35,7 @@ def judge(series, config=None, events=(), cuts=(), rules=None, source="sb3", sta
                 batch[name], taken[name] = points[taken[name] : end], end
         due, events = [e for e in events if e.step <= cut], [e for e in events if e.step > cut]
         reached = max([reached, *(int(points.steps[-1]) for points in batch.values())])
-        facts = Setup(source, sent_config=config)
+        facts = Setup(source, sent_config=config, sent_state=start or {})
         findings += engine.judge(book, state, batch, due, step=reached, attempt=facts)
         state.update(json.loads(json.dumps(state)))  # as the database does
     return findings

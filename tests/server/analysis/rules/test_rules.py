@@ -522,6 +522,15 @@ def test_a_harmful_update_is_dated_and_a_schedule_is_given_as_measured():
     assert "Lower learning_rate: it is 0.001, and has been 0.5." in alert.advice
 
 
+@pytest.mark.parametrize(
+    ("is_fresh", "first", "expected"), [(False, 30, INFO), (False, 3, W), (True, 30, W)]
+)
+def test_a_model_may_come_with_large_logits(is_fresh, first, expected):
+    gaps = curve(lambda t: np.where(t < 500, first, 90))
+    (alert,) = judge({s.LOGIT_GAP: gaps}, start={"weights": {"fresh": is_fresh}})
+    assert alert.severity == expected
+
+
 def test_logits_have_not_begun_to_explode_while_their_gap_is_ordinary():
     gaps = curve(lambda t: np.where(t < 12_000, np.minimum(t / 500, 5), 200))
     (alert,) = judge({s.LOGIT_GAP: gaps})

@@ -13,6 +13,8 @@ PROBABILITY_UNDERFLOWS = 104.0
 # Any policy that learns reaches such a gap, so a fault has not begun before it.
 ORDINARY_GAP = 10.0
 ORDINARY_INPUT = 10.0
+# Less may be only the difference between an episode's start and its middle.
+GROWN = 10
 
 
 class LogitSettings(RuleSettings):
@@ -31,7 +33,8 @@ class LogitExplosion(Rule):
     manual = Manual(
         "gradual",
         fires_when="The gap between legal logits is above `gap`; a probability is 0 from 104. "
-        "While the reward is good it is `info`, up to 100 times `gap`",
+        "While the reward is good it is `info`, up to 100 times `gap`. So it is for a model that "
+        "came trained, until the gap has grown tenfold",
         remedy="Lower the learning rate, scale inputs",
     )
     causes = (Cause(name, Family.DYNAMICS),)
@@ -47,14 +50,18 @@ class LogitExplosion(Rule):
     def judge(self, window: Window) -> None:
         series, points = window.preferred(self.state, signals.LOGIT_GAP, signals.LOGIT_MAX)
         trend, gap = Trend(self.state, floor=1.0, early=1), self.settings.gap
+        weights = window.attempt.start_state.weights
+        began_trained = self.state.setdefault("began_trained", weights and weights.fresh is False)
         for step, peak in stretches.peaks(self.state, points, window):
             trend.add(step, peak)
             if peak <= ORDINARY_GAP:
                 self.state["ordinary_at"] = step
             # The largest logit alone may be an offset that they all share, unless it has grown.
-            if trend.level >= gap and (series == signals.LOGIT_GAP or trend.growth >= 10):
+            if trend.level >= gap and (series == signals.LOGIT_GAP or trend.growth >= GROWN):
                 # Logits go on growing after a task is solved, and that does no harm.
-                harmless = window.standing(step).improving and trend.level < 100 * gap
+                standing = window.standing(step)
+                came_so = began_trained and trend.growth < GROWN and not standing.fallen
+                harmless = (standing.improving or came_so) and trend.level < 100 * gap
                 self._report(trend, window, "info" if harmless else "warning", series)
             elif trend.level < gap / 2:
                 self.back_to_normal(step)
@@ -79,7 +86,7 @@ class LogitExplosion(Rule):
             remedy += " Scale observations to about 1."
         if severity == "info":
             title = "The policy has become completely certain"
-            remedy = "The reward is good, so this only matters if the task will change."
+            remedy = "This does no harm while the reward is good and the task stays the same."
         self.fire(
             trend.step,
             severity,
