@@ -14,6 +14,7 @@ def test_it_is_measured_and_trains_to_the_same_weights(trainer, server, argument
     assert done.stdout == trainer.alone("python", "train.py", *arguments).stdout
     run = server.run("job")
     assert (run["status"], run["step"], run["verdict"]) == ("finished", 2400, "")
+    assert run["total_steps"] == 2400
     steps, sizes = server.points("job", signals.OBS_ABS_MAX)
     assert steps == [*range(4, 2401, 4)] and max(sizes) < 10
     lengths = server.points("job", signals.EPISODE_LENGTH)[1]

@@ -15,6 +15,8 @@ from rlvitals.protocol.facts import Facts
 
 _DESCRIBED_ACTIONS = 256
 _ID_SETTINGS = ("env_id", "env_name", "gym_id", "env", "task")
+_EPOCHS = ("max_epochs", "max_epoch", "epochs", "epoch")
+_STEPS_PER_EPOCH = ("epoch_num_steps", "step_per_epoch", "steps_per_epoch")
 _REPLAY_SETTING = re.compile(
     r"replay|(buffer|memory)_(size|limit)|^tau$|learning_starts|^target_[nu]"
 )
@@ -61,10 +63,14 @@ def configuration(settings: dict[str, Any], env: events.Config | None) -> events
     config = replace(env or events.Config(), hyperparameters=settings)
     names = (settings.get(name) for name in _ID_SETTINGS)
     config.env = config.env or next((name for name in names if isinstance(name, str)), None)
-    totals = (settings.get(name) for name in TOTAL_STEPS)
-    if env and (total := next((n for n in totals if isinstance(n, int | float)), 0)):
+    in_epochs = _number(settings, _EPOCHS) * _number(settings, _STEPS_PER_EPOCH)
+    if env and (total := _number(settings, TOTAL_STEPS) or in_epochs):
         config.total_steps = int(total) if 0 < total <= wire.MAX_STEP else None
     return config
+
+
+def _number(settings: dict[str, Any], names: tuple[str, ...]) -> float:
+    return next((n for n in map(settings.get, names) if isinstance(n, int | float)), 0)
 
 
 def names_replay(settings: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import RANK
 from rlvitals_server.analysis.rules.config import Entry, RuleBook
 from rlvitals_server.analysis.rules.learning import Standing
+from rlvitals_server.analysis.rules.quiet import SUSPICION
 from rlvitals_server.text import number
 
 State = Literal["passed", "failed", "waiting", "no_signal", "not_applicable"]
@@ -46,6 +47,11 @@ def _outcome(entry: Entry, state: dict[str, Any] | None, run: need.Available) ->
         return max(lacks, key=lambda lack: (lack[0] == "not_applicable", lack[0] == "no_signal"))
     if state is None and any(map(run.points.get, entry.reads)):
         return "waiting", NOT_JUDGED
+    if SUSPICION in (state or {}):
+        return (
+            "waiting",
+            f"There are signs of this, but too briefly to be sure: {entry.description}",
+        )
     return "passed", f"No sign of this: {entry.description}"
 
 

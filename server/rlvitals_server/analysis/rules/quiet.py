@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rlvitals.protocol.events import End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules.base import Rule, Severity
 from rlvitals_server.analysis.rules.learning import Standing
@@ -12,6 +13,8 @@ from rlvitals_server.analysis.rules.window import Window, finite
 HORIZON_STEPS, HORIZON_STEPS_PER_ENV = 500_000, 30_000
 # A rise in the reward by this share of its level may be a gain, though that is not yet clear.
 HOPEFUL_SHARE = 0.3
+# In a rule's state: the fault shows at the latest reading, but has not lasted long enough.
+SUSPICION = "suspicion"
 
 
 class QuietRule(Rule):
@@ -41,7 +44,10 @@ class QuietRule(Rule):
                 rows.setdefault(step, [None] * len(names))[column] = value
         if rows and None in rows[newest := max(rows)]:
             waiting[names[0]] = [[newest, rows[newest]]]
-        return ((step, *rows[step]) for step in sorted(rows) if None not in rows[step])
+        for step in sorted(rows):
+            if None not in rows[step]:
+                self.state.pop(SUSPICION, None)
+                yield step, *rows[step]
 
     def streak(self, step: int, holds: bool, key: str = "") -> tuple[int, int]:
         """The readings in a row for which something has held, and the step before the first."""
@@ -57,6 +63,23 @@ class QuietRule(Rule):
         if self.is_news(severity, key):
             self.state.setdefault("normal_at", {})[key] = since
             self.fire(step, severity, key=key, since=since, **content)
+
+    def report_after(
+        self, window: Window, share: float, step: int, since: int, lasted: int, **content: Any
+    ) -> None:
+        """If it has `lasted` this share of the training. Else it is held until the next reading."""
+        if lasted >= self.patience(window, share):
+            self.report(step, since, **content)
+        else:
+            self.state.setdefault(SUSPICION, [lasted / share, step, since, content])
+
+    def report_at_the_end(self, window: Window) -> None:
+        """A training of unknown length has shown its length once it has finished."""
+        has_finished = any(event.data.status == "finished" for event in window.heard(End))
+        if has_finished and SUSPICION in self.state and not window.attempt.facts.trains_in_parts:
+            enough_for, step, since, content = self.state[SUSPICION]
+            if window.step - self.start(window) <= enough_for:
+                self.report(step, since, **content)
 
 
 def shows_no_gain(standing: Standing, hopeful: float = HOPEFUL_SHARE) -> bool:

@@ -5,6 +5,7 @@ import pytest
 
 from rlvitals.protocol import signals as s
 from support.judging import curve, judge
+from support.trainers import FakeTrainer
 
 W, INFO, OVER = "warning", "info", None
 # What the rules on reward curves make of these streams is their own tests' concern.
@@ -393,6 +394,29 @@ def test_a_short_training_of_unknown_length_that_never_moved_is_named_at_its_end
     told = config(None, measures_policy_change=is_probed)
     found = judge(series, told, [("end", 2000, {"status": status})])
     assert [each.rule for each in found] == ["frozen_weights"] * fires
+
+
+SYMPTOMS = {
+    "action_saturation": (saturated(1, 1, 5), {}),
+    "weight_leap": ({**weights(LEAPS, rate=0.1), **DEAD}, {"has_replay_buffer": True}),
+    "observation_size": ({s.OBS_ABS_MAX: every(5000)}, {}),
+    "action_bounds": (UNIT_NOISE, {"action_box": [[-900, 900]]}),
+}
+
+
+@pytest.mark.parametrize("rule", SYMPTOMS)
+@pytest.mark.parametrize(("status", "outcome"), [("finished", "failed"), ("stopped", "waiting")])
+def test_a_training_of_unknown_length_is_judged_by_the_length_that_it_had(
+    make_api, rule, status, outcome
+):
+    series, facts = SYMPTOMS[rule]
+    trainer = FakeTrainer(api := make_api())
+    trainer.send(events=[("config", 0, config(None, **facts))])
+    steps = np.arange(256, 20_000, 256)
+    columns = {name: np.interp(steps, each.steps, each.values) for name, each in series.items()}
+    trainer.send(steps, {**columns, s.REWARD_MEAN: steps * 0 + 20})
+    trainer.end(status)
+    assert {each["rule"]: each["state"] for each in api.items("run", "checks")}[rule] == outcome
 
 
 def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():

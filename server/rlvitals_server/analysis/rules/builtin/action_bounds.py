@@ -41,7 +41,7 @@ class ActionBounds(QuietRule):
     )
     Settings = BoundsSettings
     reads = (signals.OBS_CHANGES,)
-    hears = (events.Config,)
+    hears = (events.Config, events.End)
     consults = (signals.STD_MAX,)
     needs = (need.CONTINUOUS_ACTIONS, need.ACTION_SPACE)
 
@@ -53,18 +53,15 @@ class ActionBounds(QuietRule):
             return
         # For its steps alone: it comes once in each period.
         for step, _ in self.readings(window, signals.OBS_CHANGES):
-            standing, start = window.standing(step), self.start(window)
+            standing = window.standing(step)
             std = window.peak_before(signals.STD_MAX, step)
             if std and "first_std" not in self.state:
                 self.state["first_std"] = std
             if standing.improving:
                 self.resolve(step, "noise")
-            elif (
-                std
-                and step - start >= self.patience(window, WAIT_SHARE)
-                and shows_no_gain(standing)
-            ):
+            elif std and shows_no_gain(standing):
                 self._check_noise(window, step, std)
+        self.report_at_the_end(window)
 
     def _check_box(self, window: Window, step: int) -> None:
         facts = window.attempt.facts
@@ -93,7 +90,7 @@ class ActionBounds(QuietRule):
 
     def _check_noise(self, window: Window, step: int, std: float) -> None:
         """`std` is the largest so far."""
-        factor = self.settings.factor
+        factor, start = self.settings.factor, self.start(window)
         for index, (low, high) in enumerate(window.attempt.facts.action_box):
             if max(low, -high) > OUT_OF_REACH * std:
                 fault = "Actions begin near 0, so all of them are clipped to one bound."
@@ -103,9 +100,12 @@ class ActionBounds(QuietRule):
                 fault = "So nearly every action is clipped to a bound."
             else:
                 continue
-            self.report(
+            self.report_after(
+                window,
+                WAIT_SHARE,
                 step,
-                self.start(window),
+                start,
+                step - start,
                 key="noise",
                 title="The policy's noise cannot explore the action box",
                 summary=f"Action {index} runs from {number(low)} to {number(high)}, and σ has been "

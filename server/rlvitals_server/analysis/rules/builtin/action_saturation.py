@@ -1,4 +1,4 @@
-from rlvitals.protocol import signals
+from rlvitals.protocol import events, signals
 from rlvitals_server.analysis.rules import advice, need
 from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -28,7 +28,7 @@ class ActionSaturation(QuietRule):
         remedy="Scale inputs, lower the learning rate",
     )
     causes = (Cause(name, Family.DYNAMICS, turn=1),)
-    reads = _READ
+    reads, hears = _READ, (events.End,)
     consults = advice.RATES
     needs = (need.CONTINUOUS_ACTIONS, need.points(signals.ACTION_SATURATION), need.reward_curve)
 
@@ -43,14 +43,20 @@ class ActionSaturation(QuietRule):
                 self.resolve(step)
             elif standing.fallen or shows_no_gain(standing, HOPEFUL_SHARE):
                 for wait, count, since in streaks:
-                    if count >= FEWEST_READINGS and step - since >= self.patience(window, wait):
-                        self._report(window, step, since, share, one_sided >= SATURATED)
+                    if count >= FEWEST_READINGS:
+                        self._report(window, wait, step, since, share, one_sided >= SATURATED)
+        self.report_at_the_end(window)
 
-    def _report(self, window: Window, step: int, since: int, share: float, same: bool) -> None:
+    def _report(
+        self, window: Window, wait: float, step: int, since: int, share: float, same: bool
+    ) -> None:
         whatever = ", and on the same one whatever it observes" if same else ""
-        self.report(
+        self.report_after(
+            window,
+            wait,
             step,
             since,
+            step - since,
             title="The policy's actions are stuck on the bounds",
             summary=f"{share:.0%} of its mean actions are on a bound{whatever}. It has been so "
             f"since step {since:,}, and the reward is not improving. Little gradient gets back "

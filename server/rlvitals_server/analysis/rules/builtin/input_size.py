@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from rlvitals.protocol import signals
+from rlvitals.protocol import events, signals
 from rlvitals_server.analysis.rules import need, stretches
 from rlvitals_server.analysis.rules.base import Manual, RuleSettings
 from rlvitals_server.analysis.rules.builtin.input_scale import feature_name
-from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
+from rlvitals_server.analysis.rules.quiet import SUSPICION, QuietRule, shows_no_gain
 from rlvitals_server.analysis.rules.window import Window
 from rlvitals_server.text import number
 
@@ -26,6 +26,7 @@ class _InputSize(QuietRule):
     """Many tasks are learnt in spite of their scale, so it counts only while nothing is gained."""
 
     cause: ClassVar[str]
+    hears = (events.End,)
 
     def check(self, window: Window, step: int, usual: float) -> Wording | None:
         """`usual` is the largest size in a stretch, early in the run."""
@@ -35,14 +36,12 @@ class _InputSize(QuietRule):
         start, early = self.start(window), self.state.setdefault("early", [])
         if self.state.get("has_learnt"):
             return
-        patience = self.patience(window, WAIT_SHARE)
         for step, peak in stretches.peaks(self.state, window.points(self.reads[0]), window):
             standing = window.standing(step)
             if len(early) < EARLY_STRETCHES:
                 early.append(peak)
                 continue
-            if not (standing.improving or step - start >= patience):
-                continue
+            self.state.pop(SUSPICION, None)
             # To get over a bad start, and be no better than chance, is no gain.
             entropy = window.before(signals.ENTROPY_SHARE, step) or 0
             is_random = entropy >= RANDOM_ENTROPY
@@ -50,24 +49,26 @@ class _InputSize(QuietRule):
                 self.state["has_learnt"] = True
                 self.resolve(step)
                 return
-            if (
-                step - start >= patience
-                and (shows_no_gain(standing) or (standing.improving and is_random))
-                and (found := self.check(window, step, median_low(early)))
+            if (shows_no_gain(standing) or (standing.improving and is_random)) and (
+                found := self.check(window, step, median_low(early))
             ):
                 title, summary, advice = found
                 outcome = (
                     "policy is still random after" if is_random else "reward has not improved in"
                 )
-                self.report(
+                self.report_after(
+                    window,
+                    WAIT_SHARE,
                     step,
                     start,
+                    step - start,
                     cause=self.cause,
                     title=title,
                     summary=f"{summary} The {outcome} {step - start:,} steps.",
                     advice=advice,
                     series=self.reads[0],
                 )
+        self.report_at_the_end(window)
 
 
 class ObservationSettings(RuleSettings):

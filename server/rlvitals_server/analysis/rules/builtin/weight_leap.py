@@ -1,6 +1,6 @@
 """`update_size` for learning from replay, which has no KL or probability ratio to show it."""
 
-from rlvitals.protocol import signals
+from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual
@@ -29,7 +29,7 @@ class WeightLeap(QuietRule):
         "hidden layer does not respond. The cause is `update_size`",
         remedy="Lower the learning rate",
     )
-    reads = (signals.POLICY_CHANGE,)
+    reads, hears = (signals.POLICY_CHANGE,), (events.End,)
     consults = (signals.ACTION_SATURATION, signals.HIDDEN_INACTIVE, signals.LEARNING_RATE)
     needs = (
         need.OFF_POLICY,
@@ -53,21 +53,24 @@ class WeightLeap(QuietRule):
                 self.resolve(step)
             elif (
                 "leap" in state
-                and step - start >= self.patience(window, WAIT_SHARE)
                 and shows_no_gain(standing)
                 and (window.before(signals.HIDDEN_INACTIVE, step) or 0) >= INACTIVE
                 # `action_saturation` says more.
                 and (window.before(signals.ACTION_SATURATION, step) or 0) < SATURATED
             ):
                 self._report(window, step, *state["leap"])
+        self.report_at_the_end(window)
 
     def _report(
         self, window: Window, step: int, since: int, until: int, change: float, rate: float
     ) -> None:
         name = window.attempt.name_of(Setting.LEARNING_RATE)
-        self.report(
+        self.report_after(
+            window,
+            WAIT_SHARE,
             step,
             since,
+            step - self.start(window),
             cause="update_size",
             title="The learning rate is far too high",
             summary=f"Between steps {since:,} and {until:,} the policy's weights moved by "
