@@ -31,7 +31,7 @@ STATE, NETWORKS = "the state that a restart is compared with", "gradients and we
 EPISODES, INPUTS, OUTPUTS = "episodes", "observations and rewards", "the policy's outputs"
 VALUES, LOSSES, RATIOS, PACE = "values", "losses", "probability ratios", "where the time goes"
 
-_Episode = tuple[int, float, int, int | None]  # step, return, length, env
+_Episode = tuple[int, float, int, int]  # step, return, length, env
 
 
 def optimizers_in(holder: object) -> dict[str, Optimizer]:
@@ -120,14 +120,16 @@ class Watch:
 
     def note_saved(self) -> None:
         if digest := self.snapshot().weights:
-            self._rows.add_event(events.Saved(digest.digest), self.hub.counter())
+            self.tell(events.Saved(digest.digest))
+
+    def tell(self, event: events.EventData) -> None:
+        """At its step, after all that the probes still hold."""
+        self._rows.add_event(event, self.hub.counter())
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
         self._rows.add_row(self.hub.counter() if step is None else step, values)
 
-    def end_episode(
-        self, total: float, length: int, step: int | None = None, env: int | None = None
-    ) -> None:
+    def end_episode(self, total: float, length: int, env: int, step: int | None = None) -> None:
         # A counter may lag, and the step at which it began is the last of the attempt before.
         step = max(self.hub.counter() if step is None else step, self._first_step + 1)
         self._episodes.append((step, total, length, env))
@@ -176,9 +178,9 @@ class Watch:
 
     def drain(self, out: Buffer) -> None:
         if episodes := take_all(self._episodes):
-            steps, returns, lengths, envs = zip(*episodes, strict=True)
-            columns = {signals.EPISODE_RETURN: returns, signals.EPISODE_LENGTH: lengths}
-            out.add_columns(steps, columns | ({} if None in envs else {signals.EPISODE_ENV: envs}))
+            steps, *columns = zip(*episodes, strict=True)
+            names = (signals.EPISODE_RETURN, signals.EPISODE_LENGTH, signals.EPISODE_ENV)
+            out.add_columns(steps, dict(zip(names, columns, strict=True)))
             self._add_means(out, episodes)
         out.items.extend(take_all(self._rows.items))
         # By the first update each tap has been tried, so that one line says it all.

@@ -53,6 +53,8 @@ class Facts:
     may_reshape_rewards: bool = False
     # Its opponent learns too, or is a copy of itself, so its rewards say nothing of its skill.
     plays_itself: bool = False
+    # How far its curriculum has gone. Rewards are compared only within one lesson.
+    lesson: int = 0
     # Whether the episodes behind its mean reward survive a restart that keeps the step counter.
     keeps_episode_window: bool = True
     # It carries its step counter on from call to call, so `total_steps` may not be the last.

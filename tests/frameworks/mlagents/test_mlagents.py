@@ -27,13 +27,17 @@ EVERYWHERE = {
 
 @pytest.fixture
 def learn(trainer):
-    def learn(kind="ppo", steps=1200, game=None, *flags, launch=trainer.run, **given):
+    def learn(
+        kind="ppo", steps=1200, game=None, *flags, launch=trainer.run, curriculum=(), **given
+    ):
         """Keywords in capitals are variables, and the others settings or hyperparameters."""
         passed = {key: given.pop(key) for key in list(given) if key.isupper() or key == "code"}
         own = {"batch_size": 64, "learning_rate": 3e-3, **SMALL[kind], **given.pop("tuned", {})}
         settings = {"trainer_type": kind, "max_steps": steps, "hyperparameters": own}
         settings |= {"summary_freq": 500, "network_settings": {"hidden_units": 32}, **given}
-        (trainer.folder / "walk.yaml").write_text(json.dumps({"default_settings": settings}))
+        lessons = {"environment_parameters": {"level": {"curriculum": curriculum}}}
+        whole = {"default_settings": settings, **(lessons if curriculum else {})}
+        (trainer.folder / "walk.yaml").write_text(json.dumps(whole))
         command = ("python", "learn.py", "walk.yaml", "--run-id", "walk", "--seed", 1, *flags)
         return launch(*command, GAME=json.dumps(game or {}), **passed)
 
@@ -56,6 +60,7 @@ def test_ppo_with_masks_and_branches_learns_and_raises_no_alarm(learn, server, t
     assert set(values(server, RUN, signals.LEGAL_ACTIONS_MIN)) == {3}
     assert values(server, RUN, signals.MASK_SPARSITY)[0] == pytest.approx(1 / 7)
     assert min(values(server, RUN, signals.LOGIT_MIN)) > -20
+    assert set(values(server, RUN, signals.EPISODE_ENV)) == {0, 1, 2, 3}
     # Only acting is counted: four agents decide together.
     assert len(values(server, RUN, signals.LOGIT_MIN)) == pytest.approx(run["step"] / 4, abs=45)
 
@@ -201,6 +206,15 @@ def test_a_worker_that_is_killed_while_another_goes_on_is_a_warning(learn, serve
     (warning,) = [each for each in server.items(RUN, "alerts") if each["severity"] != "info"]
     assert (warning["cause"], warning["severity"]) == ("worker_died", "warning")
     assert "SIGKILL" in warning["summary"]
+
+
+def test_a_new_lesson_is_told_at_its_step(learn, server):
+    criteria = {"measure": "progress", "behavior": "Walker", "threshold": 0.5}
+    easy = {"name": "easy", "value": 0, "completion_criteria": criteria}
+    learn(curriculum=[easy, {"name": "hard", "value": 1}])
+    told = server.get(f"runs/{server.run(RUN)['id']}/events", kind="config")["items"]
+    assert [each["data"]["facts"]["lesson"] for each in told] == [0, 1]
+    assert 600 <= told[1]["step"] < 900
 
 
 def test_resume_after_ctrl_c_is_a_restart_that_loses_nothing(learn, server):

@@ -83,7 +83,7 @@ class Envs:
                 self._watch.taps.give_up(EPISODES, "its env has several players")
             elif step.done:
                 total = float(np.sum(np.asarray(step.info["eval_episode_return"])))
-                self._watch.end_episode(total, self._lengths.pop(env), env=env)
+                self._watch.end_episode(total, self._lengths.pop(env), env)
 
     def _observation(self) -> Observation:
         shown = vars(self._manager)["_ready_obs"]

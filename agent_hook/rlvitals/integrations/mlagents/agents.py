@@ -4,8 +4,9 @@ Agents come and go, and each asks for a decision when it likes. The end of an ep
 apart from the decisions, and in Unity the next episode has a new id.
 """
 
+import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -32,13 +33,18 @@ class Agents:
         self._inputs, self._width = InputProbe(watch.hub, None, self._bounds), 0
         self._reduced, self._formation = Buffer(), Formation(watch)
         self._teams = self._unread_bytes = 0
+        self._places = itertools.count()
         self._unread: deque[Callable[[], None]] = deque()
         acting.hidden.inputs_vary = lambda: self._formation.has_varied
         watch.add_probes(self, self._formation)
         watch.hub.on_nonfinite.append(_forget_the_row)
 
     def tap(self, manager: Any, is_learning: Callable[[], bool], has_curve: bool) -> None:
-        taps, counter, episodes = self._watch.taps, self._watch.hub.counter, Episodes(self._watch)
+        taps, counter, episodes = (
+            self._watch.taps,
+            self._watch.hub.counter,
+            Episodes(self._watch, self._places),
+        )
         self._teams += 1
         is_followed = self._teams == 1 and has_curve
 
@@ -66,7 +72,7 @@ class Agents:
         def end_all() -> None:
             self._read()
             self._formation.reset()
-            episodes.running.clear()
+            episodes.drop_all()
 
         taps.tap(manager, "add_experiences", EXPERIENCE, before=see)
         taps.tap(manager, "end_episode", EXPERIENCE, before=end_all)
@@ -116,21 +122,32 @@ def _forget_the_row(data: events.Nonfinite, _: Any) -> None:
 
 
 class Episodes:
-    """Of one team. As in ML-Agents, what an agent has earned before its first decision is lost."""
+    """Of one team. As in ML-Agents, what an agent has earned before its first decision is lost.
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        # By worker and agent: the return and the length so far.
-        self.running: dict[tuple[int, int], tuple[float, int]] = {}
+    A new agent takes the place of one that has ended, and so each place is as an env.
+    """
+
+    def __init__(self, watch: Watch, new_places: Iterator[int]) -> None:
+        self._watch, self._new_places = watch, new_places
+        self._free: deque[int] = deque()
+        # By worker and agent: the return and the length so far, and the place.
+        self._running: dict[tuple[int, int], tuple[float, int, int]] = {}
 
     def add(self, step: int, worker_id: int, decision_steps: Any, terminal_steps: Any) -> None:
-        running = self.running
+        running, free = self._running, self._free
         for agent, reward in _earnings(terminal_steps):
-            if (so_far := running.pop((worker_id, agent), None)) is not None:
-                self._watch.end_episode(so_far[0] + reward, so_far[1] + 1, step)
+            if so_far := running.pop((worker_id, agent), None):
+                self._watch.end_episode(so_far[0] + reward, so_far[1] + 1, so_far[2], step)
+                free.append(so_far[2])
         for agent, reward in _earnings(decision_steps):
-            so_far = running.get(key := (worker_id, agent))
-            running[key] = (0.0, 0) if so_far is None else (so_far[0] + reward, so_far[1] + 1)
+            if so_far := running.get(key := (worker_id, agent)):
+                running[key] = so_far[0] + reward, so_far[1] + 1, so_far[2]
+            else:
+                running[key] = 0.0, 0, free.popleft() if free else next(self._new_places)
+
+    def drop_all(self) -> None:
+        self._free.extend(place for *_, place in self._running.values())
+        self._running.clear()
 
 
 def _paid(steps: Any) -> Array:

@@ -128,6 +128,11 @@ class Behaviour:
             self.watch.pace.end_cycle()
         self.watch.hub.drain_if_due()
 
+    def note_lesson(self, lesson: int) -> None:
+        if lesson != self._facts.lesson:
+            self._facts.lesson = lesson
+            self.watch.tell(events.Config(facts=self._facts))
+
     def _complete(self, state: events.Snapshot) -> None:
         learner = self._learner
         if self._facts.has_replay_buffer:

@@ -41,6 +41,7 @@ def describe(config: events.Config, learner: Any, agents: int) -> None:
         counts_env_steps=True,
         keeps_episode_window=False,
         counts_nonfinite=True,
+        episodes_name_their_env=True,
         measures_policy_change=True,
     )
     settings = learner.trainer_settings.as_dict()

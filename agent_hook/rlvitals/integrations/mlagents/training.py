@@ -18,6 +18,7 @@ from rlvitals.recording.watchdog import exited
 
 TESTED = "1.1"
 BEHAVIOURS, ERRORS, RESTARTS = "any behaviour", "the first error", "env workers' failures"
+LESSONS = "the curriculum's lessons"
 WORKERS_SECONDS = 1.0
 _EDITOR_STOPPED = "UnityCommunicatorStoppedException"
 # The innermost of these calls says where an error was raised.
@@ -42,6 +43,7 @@ class Training:
         taps.tap(controller, "advance", ERRORS, after=self._advanced, failed=self.fail)
         for method in ("_reset_env", "reset_env_if_ready", "trainer_update_func"):
             taps.tap(controller, method, ERRORS, failed=self.fail)
+        taps.tap(controller.param_manager, "log_current_lesson", LESSONS, after=self._note_lesson)
         if hasattr(env_manager, "env_workers"):
             taps.tap(env_manager, "_assert_worker_can_restart", RESTARTS, after=self._survived)
             taps.tap(env_manager, "_queue_steps", PACE, after=self._begin_step)
@@ -60,6 +62,11 @@ class Training:
                 self._watch_pauses(self._behaviours[name])
             if ids and not self._behaviours[name].watch.attempt.ended:
                 self._behaviours[name].add_teams({i: env_manager.agent_managers[i] for i in ids})
+
+    def _note_lesson(self, *_: Any, **__: Any) -> None:
+        lesson = sum(self._controller.param_manager.get_current_lesson_number().values())
+        for behaviour in self._behaviours.values():
+            behaviour.note_lesson(lesson)
 
     def _pids(self) -> list[int]:
         return [process.pid for process in self._processes()]

@@ -38,9 +38,13 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     window.standings = [Standing(**state.get("standing", {}))]
     if state.get("plays_itself"):
         return
-    # By the event and not by the attempt's facts, since a league begins in mid-training.
-    told = (e.step for e in window.heard(Config) if e.data.facts and e.data.facts.plays_itself)
-    self_play_from = min(told, default=math.inf)
+    # By the events and not by the attempt's facts, since these change in mid-training.
+    told = [(event.step, event.data.facts) for event in window.heard(Config) if event.data.facts]
+    self_play_from = min((step for step, facts in told if facts.plays_itself), default=math.inf)
+    for step, facts in told:
+        if facts.lesson != state.get("lesson", 0):
+            state["lesson"] = facts.lesson
+            state.setdefault("lessons_from", []).append(step)
     if (weights := window.attempt.start_state.weights) is not None:
         state.setdefault("was_trained", weights.fresh is False)
     if (updates := window.points(signals.GRAD_NORM)).size:
@@ -58,6 +62,8 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         queue, min(window.step + is_over, self_play_from), key=lambda waiting: waiting[1]
     )
     for index, (curve, *group) in enumerate(queue[:settled]):
+        while state.get("lessons_from") and state["lessons_from"][0] < group[0]:
+            _begin_lesson(state, window.standings[-1])
         extend(state["curves"].setdefault(curve, []), *group)
         if index + 1 == settled or queue[index + 1][1] > group[0]:
             window.standings.append(_assess(state, window, group[0]))
@@ -74,6 +80,16 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
         state["standing"] = dict(vars(window.standings[-1]))
+
+
+def _begin_lesson(state: dict[str, Any], standing: Standing) -> None:
+    """A harder task pays less. What was gained until then stands, and so does a fall."""
+    del state["lessons_from"][0]
+    if not standing.fallen:
+        state["curves"] = {}
+    if standing.improving and standing.measure == "reward":
+        state.setdefault("earlier_first", [standing.first, standing.noise])
+        state["was_trained"] = True
 
 
 def _inherited(engine_state: dict[str, Any], window: Window) -> dict[str, Any]:
@@ -102,7 +118,7 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
         curve = whole if whole.means[-1] < curve.recent else curve
     earlier = Level(*state["earlier_first"]) if "earlier_first" in state else None
     first, recent = earlier.value if earlier else curve.means[0], curve.recent
-    if not curve.is_long_enough and before.improving and before.measure == measure:  # from 0.1.0
+    if not curve.is_long_enough and before.improving and before.measure == measure:
         return replace(before, step=step)
     if not curve.is_long_enough:
         levels = first, max(first, recent), recent

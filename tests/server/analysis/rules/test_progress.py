@@ -81,6 +81,25 @@ def test_luck_is_neither_a_gain_nor_a_fall(form, draw):
     assert (standing.learning, alerts) == ("flat", [])
 
 
+@pytest.mark.parametrize(
+    ("corners", "expected"),
+    [
+        (((60, 120), (60.1, 30)), "improving"),
+        (((60, 120), (60.1, 60), (80, 60), (80.1, 12)), "fallen"),
+        (((40, 120), (40.1, 9)), "fallen"),
+    ],
+    ids=["pays less", "and is then lost", "was lost before"],
+)
+def test_a_fall_is_measured_within_one_lesson(corners, expected):
+    series = {s.EPISODE_RETURN: through(*RISE, *corners, spread=2)}
+    events = [("config", 60_000, {"facts": {"lesson": 1}})]
+    standing, alerts = outcome(series, events=events)
+    assert (standing.learning, len(alerts)) == (expected, expected == "fallen")
+    assert (
+        outcome(series, events=events, cuts=[(59_990, 0), (60_000, 1), (61_000, 2)])[0] == standing
+    )
+
+
 def test_a_fall_says_from_what_to_what_and_since_when():
     standing, (alert,) = outcome(
         {s.EPISODE_RETURN: through((0, 9), (1, 9), *RISE[1:], (60, 120), (60.1, 9))}
