@@ -1,6 +1,7 @@
 """Fetch what the pure analysis of restarts needs."""
 
 import math
+from bisect import bisect_left
 from functools import cached_property
 from itertools import pairwise
 
@@ -46,7 +47,7 @@ class Stretches:
     """A run cut at its restarts. A point at a restart's step is the last of the old stretch."""
 
     def __init__(self, session: Session, run: Run) -> None:
-        self._session = session
+        self._session, self._run_id = session, run.id
         restarts = select(Attempt.first_step).where(Attempt.run_id == run.id, Attempt.is_restart)
         self._restarts = restarts.order_by(Attempt.number)
         self.starts: Steps = np.array([0, *session.scalars(self._restarts)], np.int64)
@@ -63,6 +64,24 @@ class Stretches:
             )
         ]
         return np.array([0, *kept], float)
+
+    @cached_property
+    def _new_trainings(self) -> list[int]:
+        """Where the weights were fresh, or are not known and the seed changed."""
+        columns = Attempt.first_step, Attempt.config, Attempt.start_state, Attempt.last_state
+        attempts = select(*columns).where(Attempt.run_id == self._run_id).order_by(Attempt.number)
+        starts = []
+        for old, new in pairwise(self._session.execute(attempts)):
+            states = read(Snapshot, old.last_state), read(Snapshot, new.start_state)
+            is_fresh = boundary.fresh_weights(*states)
+            if is_fresh or (is_fresh is None and old.config.get("seed") != new.config.get("seed")):
+                starts.append(new.first_step)
+        return starts
+
+    def training_from(self, step: int) -> int:
+        """The first step of the training that had reached `step`."""
+        earlier = bisect_left(self._new_trainings, step)
+        return self._new_trainings[earlier - 1] + 1 if earlier else 0
 
     def index(self, steps: Steps) -> Steps:
         return np.maximum(self.starts.searchsorted(steps) - 1, 0)
@@ -134,7 +153,8 @@ class RewardReader:
             enough = 10 * WINDOW + 20 * (env_count or WINDOW)
             history = self._episodes(-enough, since, step)
             if history.size < WINDOW:  # a short attempt: reach back over earlier restarts
-                history = self._episodes(-max(WINDOW, 2 * (env_count or 0)), 0, step)
+                began = self._stretches.training_from(step)
+                history = self._episodes(-max(WINDOW, 2 * (env_count or 0)), began, step)
             following = self._episodes(enough, step + 1, end)
             if self._envs.size != self._returns.size or not setup.facts.episodes_name_their_env:
                 env_count = None
@@ -158,7 +178,7 @@ class RewardReader:
             first = self._reported(MOST_MEANS, 0, int(starts[1]), window)
             opening = episodes.Reported(first.steps + step, first.means, first.episodes)
         return means.judge(
-            self._reported(-MOST_MEANS, 0, step, window),
+            self._reported(-MOST_MEANS, self._stretches.training_from(step), step, window),
             reported,
             window_steps=None if math.isnan(took) else took,
             window=window,

@@ -46,6 +46,15 @@ def test_each_restart_is_judged_on_its_own_episodes(api, monkeypatch, live_batch
     assert first["items"] + api.of("run", "restarts", cursor=first["next"])["items"] == restarts
 
 
+@pytest.mark.parametrize(("seeds", "before"), [((0, 1, 2), 10), ((0, 0, 0), 55)])
+def test_a_short_attempt_is_made_up_only_from_its_own_training(api, seeds, before):
+    for seed, level, count in zip(seeds, (100, 10, 10), (128, 50, 128), strict=True):
+        trainer, returns = FakeTrainer(api), {signals.EPISODE_RETURN: [level] * count}
+        trainer.send(range(1, count + 1), returns, [("config", 0, {"seed": seed})])
+        trainer.end()
+    assert api.items("run", "restarts")[1]["reward_before"]["mean"] == before
+
+
 def test_more_restarts_take_no_more_queries(make_api, monkeypatch):
     monkeypatch.setattr(writing, "MOST_LIVE_BATCHES", 1)
     api, queries = make_api(), []
