@@ -48,8 +48,9 @@ def _named_values(given: Any) -> dict[str, Any]:
         if callable(getattr(type(given), name, None)):
             return dict(getattr(given, name)())
     if hasattr(given, "keys") or (hasattr(given, "__iter__") and not isinstance(given, str)):
-        return dict(given)
-    if hasattr(given, "__dict__") or hasattr(given, "__slots__"):
+        with contextlib.suppress(TypeError, ValueError):  # its items are no pairs
+            return dict(given)
+    elif hasattr(given, "__dict__") or hasattr(given, "__slots__"):
         # A namespace, or a class of constants. A property could do anything, and is not read.
         kind = given if isinstance(given, type) else type(given)
         names = [n for n in dir(given) if not isinstance(getattr(kind, n, None), _COMPUTED)]

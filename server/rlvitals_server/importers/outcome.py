@@ -48,7 +48,8 @@ def outcome(
     exceptions = [each.event_data() for each in recent if not each.is_interrupt]
     if exceptions and not fault:
         return "crashed", exceptions[-1].type, exceptions
-    end = Crash(fault or "ExitCode", _how(code, killer), "\n".join(last_lines), f"exit code {code}")
+    place = f"signal {-code}" if code < 0 else f"exit code {code}"
+    end = Crash(fault or "ExitCode", _how(code, killer), "\n".join(last_lines), place)
     if recent and recent[-1].is_native:  # `faulthandler` has said where
         dump = exceptions[-1]
         end.traceback, end.phase = dump.traceback, dump.phase

@@ -27,6 +27,7 @@ from rlvitals_server.importers.entries import (
     joined,
 )
 from rlvitals_server.importers.lines import Line, LineSplitter
+from rlvitals_server.importers.meanings import no_such_tag
 from rlvitals_server.importers.rows import Layout, LoggedValues, Parser
 
 READ_BYTES = 2**22
@@ -283,7 +284,10 @@ class TextFile:
                 )
             elif step and len(names) > 1:
                 advice = "no column is known as a reward. `--map COLUMN=reward` names one"
-                return LogError(self.path, advice, number)
+                unknown = [tag for tag in self._vocabulary.corrections if tag not in names]
+                return LogError(
+                    self.path, no_such_tag(unknown[0], names) if unknown else advice, number
+                )
             else:
                 continue
             return LogError(self.path, f"{problem}. `--map COLUMN=step` names their column", number)

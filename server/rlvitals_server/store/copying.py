@@ -93,7 +93,7 @@ def _copy_rows(source: Database, target: Database) -> None:
         tables = _tables(origin if source.is_sqlite else copy).sorted_tables
         for table in tables:
             if copy.execute(select(table).limit(1)).first():
-                raise UserError(f"{target.label} is not empty: it has {table.name}")
+                raise UserError(f"{target.label} is not empty; name an empty one with --db")
         for table in tables:
             rows = origin.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
             for part in rows.mappings().partitions():

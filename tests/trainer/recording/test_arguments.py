@@ -49,7 +49,7 @@ def test_a_configuration_is_read_in_each_usual_form(config):
     assert as_config(config) == SETTINGS
 
 
-@pytest.mark.parametrize("config", ["config.yaml", 3])
+@pytest.mark.parametrize("config", ["config.yaml", 3, [1, 2]])
 def test_what_is_no_configuration_is_refused(config):
     with pytest.raises(TypeError, match="config must be"):
         Run("r", NO_SERVER, config=config)

@@ -62,7 +62,7 @@ class Crashed(Rule):
         recording = recordings[kind] = crash.recording or recordings.get(kind, {})
         sentences = [*map(crashes.worker_fate, crash.workers[:5])]
         if not crash.workers:
-            message = crashes.first_line(crash.message).rstrip(":")
+            message = crashes.first_line(crash.message).rstrip(":").removesuffix(".")
             said = f"{crash.type}: {message}" if message else crash.type
             in_env = "" if crash.env_index is None else f", in env {crash.env_index}"
             sentences.append(f"{said} ({crash.place or 'place unknown'}{in_env}).")
