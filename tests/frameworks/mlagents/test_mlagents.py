@@ -215,6 +215,7 @@ def test_a_new_lesson_is_told_at_its_step(learn, server):
     told = server.get(f"runs/{server.run(RUN)['id']}/events", kind="config")["items"]
     assert [each["data"]["facts"]["lesson"] for each in told] == [0, 1]
     assert 600 <= told[1]["step"] < 900
+    assert "curriculum" in server.of(RUN, "checks")["notes"][0]
 
 
 def test_resume_after_ctrl_c_is_a_restart_that_loses_nothing(learn, server):

@@ -26,6 +26,7 @@ from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 
 SUMMARIES = "its own statistics"
+NEW_LESSON = "Its curriculum has moved on, and a fall in reward is measured only within a lesson."
 # For the server to find an empty branch, and say so, before the first action fails on it.
 VERDICT_SECONDS = 3.0
 
@@ -132,6 +133,7 @@ class Behaviour:
         if lesson != self._facts.lesson:
             self._facts.lesson = lesson
             self.watch.tell(events.Config(facts=self._facts))
+            self.watch.tell(events.Note(NEW_LESSON))
 
     def _complete(self, state: events.Snapshot) -> None:
         learner = self._learner
