@@ -476,8 +476,10 @@ def test_a_loop_with_no_env_says_so_and_ends_as_its_command_does(server, tmp_pat
 
 
 DYING_WORKER = """
-import multiprocessing, torch
+import multiprocessing, torch, traceback
 def simulate(pipe):
+    try: {}["video"]
+    except KeyError: traceback.print_exc()
     raise ValueError("the simulator broke")
 if __name__ == "__main__":
     optimizer = torch.optim.SGD([weight := torch.ones(1, requires_grad=True)], 0.1)
@@ -495,3 +497,4 @@ def test_what_a_worker_died_of_is_the_cause_of_a_broken_pipe(server, tmp_path):
     diagnosis = server.of("job", "diagnosis")
     assert (diagnosis["cause"], server.run("job")["status"]) == ("env_exception", "crashed")
     assert "the simulator broke" in server.run("job")["verdict"]
+    assert len(server.items("job", "alerts")) == 2
