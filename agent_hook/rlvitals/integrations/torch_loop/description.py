@@ -16,7 +16,8 @@ from rlvitals.protocol.facts import Facts
 _DESCRIBED_ACTIONS = 256
 _ID_SETTINGS = ("env_id", "env_name", "gym_id", "env", "task")
 _EPOCHS = ("max_epochs", "max_epoch", "epochs", "epoch")
-_STEPS_PER_EPOCH = ("epoch_num_steps", "step_per_epoch", "steps_per_epoch")
+# As Tianshou spells it. Elsewhere it may be the steps of each env.
+_STEPS_PER_EPOCH = ("epoch_num_steps", "step_per_epoch")
 _REPLAY_SETTING = re.compile(
     r"replay|(buffer|memory)_(size|limit)|^tau$|learning_starts|^target_[nu]"
 )

@@ -42,7 +42,7 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     told = [(event.step, event.data.facts) for event in window.heard(Config) if event.data.facts]
     self_play_from = min((step for step, facts in told if facts.plays_itself), default=math.inf)
     for step, facts in told:
-        if facts.lesson != state.get("lesson", 0):
+        if facts.lesson > state.get("lesson", 0):
             state["lesson"] = facts.lesson
             state.setdefault("lessons_from", []).append(step)
     if (weights := window.attempt.start_state.weights) is not None:
@@ -83,10 +83,12 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
 
 
 def _begin_lesson(state: dict[str, Any], standing: Standing) -> None:
-    """A harder task pays less. What was gained until then stands, and so does a fall."""
+    """A harder task pays less, so the curve begins anew. The run's first level stays."""
     del state["lessons_from"][0]
-    if not standing.fallen:
-        state["curves"] = {}
+    # A fall stands, and lessons that are each too short to judge are judged together.
+    if standing.fallen or len(state["curves"].get("reward", ())) < NOISE_GROUPS:
+        return
+    state["curves"] = {}
     if standing.improving and standing.measure == "reward":
         state.setdefault("earlier_first", [standing.first, standing.noise])
         state["was_trained"] = True
@@ -118,7 +120,8 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
         curve = whole if whole.means[-1] < curve.recent else curve
     earlier = Level(*state["earlier_first"]) if "earlier_first" in state else None
     first, recent = earlier.value if earlier else curve.means[0], curve.recent
-    if not curve.is_long_enough and before.improving and before.measure == measure:
+    has_gained = before.improving and before.measure == measure
+    if not curve.is_long_enough and has_gained and recent >= first:
         return replace(before, step=step)
     if not curve.is_long_enough:
         levels = first, max(first, recent), recent

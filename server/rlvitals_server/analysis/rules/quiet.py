@@ -74,9 +74,12 @@ class QuietRule(Rule):
             self.state.setdefault(SUSPICION, [lasted / share, step, since, content])
 
     def report_at_the_end(self, window: Window) -> None:
-        """A training of unknown length has shown its length once it has finished."""
+        """A training of unknown length has shown it by finishing, unless it was a mere trial."""
+        if SUSPICION not in self.state or self.budget(window):
+            return
         has_finished = any(event.data.status == "finished" for event in window.heard(End))
-        if has_finished and SUSPICION in self.state and not window.attempt.facts.trains_in_parts:
+        has_failed = window.standings[-1].learning in ("flat", "fallen")
+        if has_finished and has_failed and not window.attempt.facts.trains_in_parts:
             enough_for, step, since, content = self.state[SUSPICION]
             if window.step - self.start(window) <= enough_for:
                 self.report(step, since, **content)

@@ -100,6 +100,17 @@ def test_a_fall_is_measured_within_one_lesson(corners, expected):
     )
 
 
+@pytest.mark.parametrize(
+    "lessons",
+    [{40_000: 1, 60_000: 0, 60_001: 1}, {1000 * n: n for n in range(50, 100, 3)}],
+    ids=["a resume within one", "many short ones"],
+)
+def test_lessons_hide_no_ruin(lessons):
+    series = {s.EPISODE_RETURN: through(*RISE, (60, 120), (60.1, -50), spread=2)}
+    events = [("config", step, {"facts": {"lesson": lesson}}) for step, lesson in lessons.items()]
+    assert outcome(series, events=events)[0].learning in ("fallen", "flat")
+
+
 def test_a_fall_says_from_what_to_what_and_since_when():
     standing, (alert,) = outcome(
         {s.EPISODE_RETURN: through((0, 9), (1, 9), *RISE[1:], (60, 120), (60.1, 9))}

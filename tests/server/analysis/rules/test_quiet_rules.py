@@ -405,14 +405,22 @@ SYMPTOMS = {
 
 
 @pytest.mark.parametrize("rule", SYMPTOMS)
-@pytest.mark.parametrize(("status", "outcome"), [("finished", "failed"), ("stopped", "waiting")])
+@pytest.mark.parametrize(
+    ("length", "planned", "status", "outcome"),
+    [
+        (60_000, None, "finished", "failed"),
+        (60_000, None, "stopped", "waiting"),
+        (60_000, 10**6, "finished", "waiting"),
+        (20_000, None, "finished", "waiting"),
+    ],
+)
 def test_a_training_of_unknown_length_is_judged_by_the_length_that_it_had(
-    make_api, rule, status, outcome
+    make_api, rule, length, planned, status, outcome
 ):
     series, facts = SYMPTOMS[rule]
     trainer = FakeTrainer(api := make_api())
-    trainer.send(events=[("config", 0, config(None, **facts))])
-    steps = np.arange(256, 20_000, 256)
+    trainer.send(events=[("config", 0, config(planned, **facts))])
+    steps = np.arange(256, length, 256)
     columns = {name: np.interp(steps, each.steps, each.values) for name, each in series.items()}
     trainer.send(steps, {**columns, s.REWARD_MEAN: steps * 0 + 20})
     trainer.end(status)

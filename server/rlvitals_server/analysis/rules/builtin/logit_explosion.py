@@ -34,7 +34,7 @@ class LogitExplosion(Rule):
         "gradual",
         fires_when="The gap between legal logits is above `gap`; a probability is 0 from 104. "
         "While the reward is good it is `info`, up to 100 times `gap`. So it is for a model that "
-        "came trained, until the gap has grown tenfold",
+        "came trained, until the gap has grown tenfold or is ten times `gap`",
         remedy="Lower the learning rate, scale inputs",
     )
     causes = (Cause(name, Family.DYNAMICS),)
@@ -60,7 +60,8 @@ class LogitExplosion(Rule):
             if trend.level >= gap and (series == signals.LOGIT_GAP or trend.growth >= GROWN):
                 # Logits go on growing after a task is solved, and that does no harm.
                 standing = window.standing(step)
-                came_so = began_trained and trend.growth < GROWN and not standing.fallen
+                is_moderate = max(trend.growth, trend.level / gap) < GROWN
+                came_so = began_trained and is_moderate and not standing.fallen
                 harmless = (standing.improving or came_so) and trend.level < 100 * gap
                 self._report(trend, window, "info" if harmless else "warning", series)
             elif trend.level < gap / 2:
