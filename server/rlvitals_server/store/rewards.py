@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -29,18 +30,22 @@ def window_size(setup: Setup) -> int:
     return setup.count(Setting.EPISODE_WINDOW, 10**6) or WINDOW
 
 
+def _new_trainings(session: Session, run_id: int) -> Iterator[tuple[int, bool]]:
+    """Each step after which one began, and whether fresh weights say so or only another seed."""
+    columns = Attempt.first_step, Attempt.config, Attempt.start_state, Attempt.last_state
+    attempts = select(*columns).where(Attempt.run_id == run_id).order_by(Attempt.number)
+    for old, new in pairwise(session.execute(attempts)):
+        states = read(Snapshot, old.last_state), read(Snapshot, new.start_state)
+        is_fresh = boundary.fresh_weights(*states)
+        if is_fresh or (is_fresh is None and old.config.get("seed") != new.config.get("seed")):
+            yield new.first_step, bool(is_fresh)
+
+
 def training_starts(session: Session, run: Run) -> list[int]:
     """0, and each later step after which the run went on with fresh weights."""
     if not run.generation:
         return [0]
-    states = select(Attempt.first_step, Attempt.start_state, Attempt.last_state)
-    rows = session.execute(states.where(Attempt.run_id == run.id).order_by(Attempt.number))
-    starts = {
-        new.first_step
-        for old, new in pairwise(rows)
-        if boundary.fresh_weights(read(Snapshot, old.last_state), read(Snapshot, new.start_state))
-    }
-    return sorted({0, *starts})
+    return sorted({0, *(step for step, is_fresh in _new_trainings(session, run.id) if is_fresh)})
 
 
 class Stretches:
@@ -66,22 +71,13 @@ class Stretches:
         return np.array([0, *kept], float)
 
     @cached_property
-    def _new_trainings(self) -> list[int]:
-        """Where the weights were fresh, or are not known and the seed changed."""
-        columns = Attempt.first_step, Attempt.config, Attempt.start_state, Attempt.last_state
-        attempts = select(*columns).where(Attempt.run_id == self._run_id).order_by(Attempt.number)
-        starts = []
-        for old, new in pairwise(self._session.execute(attempts)):
-            states = read(Snapshot, old.last_state), read(Snapshot, new.start_state)
-            is_fresh = boundary.fresh_weights(*states)
-            if is_fresh or (is_fresh is None and old.config.get("seed") != new.config.get("seed")):
-                starts.append(new.first_step)
-        return starts
+    def _beginnings(self) -> list[int]:
+        return [step for step, _ in _new_trainings(self._session, self._run_id)]
 
     def training_from(self, step: int) -> int:
         """The first step of the training that had reached `step`."""
-        earlier = bisect_left(self._new_trainings, step)
-        return self._new_trainings[earlier - 1] + 1 if earlier else 0
+        earlier = bisect_left(self._beginnings, step)
+        return self._beginnings[earlier - 1] + 1 if earlier else 0
 
     def index(self, steps: Steps) -> Steps:
         return np.maximum(self.starts.searchsorted(steps) - 1, 0)

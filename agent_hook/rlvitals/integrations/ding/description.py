@@ -37,7 +37,8 @@ _SETTINGS = {
     Setting.TARGET_RATE: "learn.target_theta",
     Setting.ROLLOUT_STEPS: _ROLLOUT,
 }
-_RATE, USUAL_RATE = re.compile(r"(learn\.)?learning_rate(_(?!decay|alpha|fraction)[a-z]+)?"), 1e-3
+_RATE = re.compile(r"(learn\.)?learning_rate(_(?!decay|alpha|fraction)[a-z]+)?")
+USUAL_RATE = 1e-3
 _REPLAY_SIZE = "other.replay_buffer.replay_buffer_size"
 _PLUMBING = ("cfg_type", "import_names", "learner", "collector", "evaluator", "commander")
 
@@ -145,19 +146,20 @@ def describe(config: events.Config, policy: Any, manager: Any, whole: Mapping[st
         for name in reversed([places] if places == _ROLLOUT else places.split())
         if name in values
     }
-    if rates := [
-        name for name in values if _RATE.fullmatch(name) and type(values[name]) in (int, float)
-    ]:
-        # Of an actor's and a critic's, advice names the one that is furthest from the usual.
-        facts.settings[Setting.LEARNING_RATE.key] = max(
-            rates, key=lambda name: _oddness(values[name])
-        )
+    if rate := _oddest_rate(values):
+        facts.settings[Setting.LEARNING_RATE.key] = rate
     if manager is not None:
         _describe_envs(config, facts, policy, manager, whole.get("env") or {})
 
 
-def _oddness(rate: float) -> float:
-    return max(rate / USUAL_RATE, USUAL_RATE / rate) if rate > 0 else math.inf
+def _oddest_rate(values: Mapping[str, Any]) -> str | None:
+    """Of an actor's and a critic's, advice names the one that is furthest from the usual."""
+    oddness = {
+        name: max(rate / USUAL_RATE, USUAL_RATE / rate) if rate > 0 else math.inf
+        for name, rate in values.items()
+        if _RATE.fullmatch(name) and type(rate) in (int, float)
+    }
+    return max(oddness, key=oddness.__getitem__, default=None)
 
 
 def _describe_envs(

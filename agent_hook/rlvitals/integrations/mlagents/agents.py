@@ -40,11 +40,8 @@ class Agents:
         watch.hub.on_nonfinite.append(_forget_the_row)
 
     def tap(self, manager: Any, is_learning: Callable[[], bool], has_curve: bool) -> None:
-        taps, counter, episodes = (
-            self._watch.taps,
-            self._watch.hub.counter,
-            Episodes(self._watch, self._places),
-        )
+        taps, counter = self._watch.taps, self._watch.hub.counter
+        episodes = Episodes(self._watch, self._places)
         self._teams += 1
         is_followed = self._teams == 1 and has_curve
 

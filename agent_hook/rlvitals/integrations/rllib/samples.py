@@ -216,11 +216,11 @@ class Samples:
         with np.errstate(all="ignore"):
             for episode in episodes:
                 env, size = env_of(episode), episode.env_steps()
-                self._take_steps(episode, env, size)
+                trained = self._trained_in(episode)
+                self._take_steps(trained, env, size)
                 # With no start, it began before this attempt did.
                 start = getattr(episode, "env_t_started", None) or getattr(episode, "t_started", 0)
-                trained = self._trained_in(episode)
-                earned = sum(float(agent.get_return()) for agent in trained)
+                earned = sum(float(agent.get_return()) for _, agent in trained)
                 if so_far := earlier.get(episode.id_, None if start else (0.0, 0)):
                     totals = so_far[0] + earned, so_far[1] + size
                     if not episode.is_done:
@@ -231,15 +231,18 @@ class Samples:
         if taken >= self._stretch or time.monotonic() - self._read_at >= LONGEST_SECONDS:
             self.read()
 
-    def _trained_in(self, episode: Any) -> list[Any]:
-        """Each such agent's own episode."""
+    def _trained_in(self, episode: Any) -> list[tuple[_Policy, Any]]:
+        """Each such agent's policy, and its own episode."""
         agents = getattr(episode, "agent_episodes", {None: episode}).values()
-        return [agent for agent in agents if self._layout_of(agent.module_id or DEFAULT_POLICY)]
+        return [
+            (policy, agent)
+            for agent in agents
+            if (policy := self._policy(agent.module_id or DEFAULT_POLICY))
+        ]
 
-    def _take_steps(self, episode: Any, env: int, size: int) -> None:
+    def _take_steps(self, trained: list[tuple[_Policy, Any]], env: int, size: int) -> None:
         whole = []
-        for agent in self._trained_in(episode):
-            policy = self._policy(agent.module_id or DEFAULT_POLICY)
+        for policy, agent in trained:
             seen = columns(agent.get_observations())
             if seen and not agent.t_started:
                 policy.starts.append((env, {key: values[:1] for key, values in seen.items()}))
@@ -265,8 +268,10 @@ class Samples:
             if self._held >= self._stretch or was_sound != self.is_sound:
                 self.read()
 
-    def _policy(self, name: str) -> _Policy:
-        if name not in self._policies and (layout := self._layout_of(name)):
+    def _policy(self, name: str) -> _Policy | None:
+        if (layout := self._layout_of(name)) is None:
+            return None
+        if name not in self._policies:
             self._policies[name] = _Policy(layout, lambda: self._clock.step)
         return self._policies[name]
 

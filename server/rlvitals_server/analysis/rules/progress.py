@@ -38,13 +38,7 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
     window.standings = [Standing(**state.get("standing", {}))]
     if state.get("plays_itself"):
         return
-    # By the events and not by the attempt's facts, since these change in mid-training.
-    told = [(event.step, event.data.facts) for event in window.heard(Config) if event.data.facts]
-    self_play_from = min((step for step, facts in told if facts.plays_itself), default=math.inf)
-    for step, facts in told:
-        if facts.lesson > state.get("lesson", 0):
-            state["lesson"] = facts.lesson
-            state.setdefault("lessons_from", []).append(step)
+    self_play_from = _note_changes_of_task(state, window)
     if (weights := window.attempt.start_state.weights) is not None:
         state.setdefault("was_trained", weights.fresh is False)
     if (updates := window.points(signals.GRAD_NORM)).size:
@@ -80,6 +74,19 @@ def advance(engine_state: dict[str, Any], window: Window) -> None:
         window.standings.append(_assess(state, window, window.step, is_last=True))
     if len(window.standings) > 1:
         state["standing"] = dict(vars(window.standings[-1]))
+
+
+def _note_changes_of_task(state: dict[str, Any], window: Window) -> float:
+    """Queues new lessons, and gives the step from which the run plays itself, or infinity.
+
+    By the events and not by the attempt's facts, since these change in mid-training.
+    """
+    told = [(event.step, event.data.facts) for event in window.heard(Config) if event.data.facts]
+    for step, facts in told:
+        if facts.lesson > state.get("lesson", 0):
+            state["lesson"] = facts.lesson
+            state.setdefault("lessons_from", []).append(step)
+    return min((step for step, facts in told if facts.plays_itself), default=math.inf)
 
 
 def _begin_lesson(state: dict[str, Any], standing: Standing) -> None:
