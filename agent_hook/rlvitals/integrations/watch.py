@@ -62,7 +62,7 @@ class Watch:
         self._acting_weights: list[Tensor] = []
         self._gradients = GradientProbe(hub)
         self._movement = MovementProbe(
-            hub, lambda: self._acting_weights, lambda: self.optimizers.values()
+            hub, lambda: {"": self._acting_weights}, lambda: self.optimizers.values()
         )
         self._rows = Buffer()
         self._episodes: deque[_Episode] = deque()

@@ -334,6 +334,15 @@ class Broadcast(EventData):
 
 
 @dataclass
+class StillPolicies(EventData):
+    """Whose weights a `policy_change` of 0 is from, until the next of these. Empty for all."""
+
+    kind = "still_policies"
+
+    names: list[str] = field(default_factory=list)
+
+
+@dataclass
 class MissingMonitor(EventData):
     kind = "missing_monitor"
 

@@ -279,7 +279,7 @@ POLICY_CHANGE = _declare(
     "vitals/policy_change",
     "sampled update",
     "How far the policy's weights moved since the last reading, against their norm. It leaves out "
-    "the critic and a free log σ",
+    "the critic and a free log σ. Of several policies, it is 0 if any that is trained is still",
     Chart(
         GRADIENTS,
         "Change in the policy's weights",

@@ -46,6 +46,9 @@ def configure(algorithm="PPO", env="CartPole-v1", connector=None, is_scripted=Fa
         config.learners(learner_class=pydoc.locate(settings.pop("learner")))
     if "module" in settings:
         config.rl_module(rl_module_spec=RLModuleSpec(pydoc.locate(settings.pop("module"))))
+    if rates := settings.pop("own_rates", None):
+        overrides = {policy: config.overrides(lr=rate) for policy, rate in rates.items()}
+        config.multi_agent(algorithm_config_overrides_per_module=overrides)
     config.update_from_dict({**SMALL, **BY_ALGORITHM.get(algorithm, {}), **settings})
     if connector:
         make = {"flatten": FlattenObservations, "filter": MeanStdFilter}[connector]

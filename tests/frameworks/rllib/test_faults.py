@@ -33,6 +33,14 @@ def test_an_env_runner_that_hangs_is_named_though_training_goes_on(train, runs):
     assert "Env runner 2 " in run.alarms["simulator_timeout"]["summary"]
 
 
+def test_one_frozen_policy_beside_one_that_learns_is_named(train, runs):
+    train({"env": "pair", "steps": 2048, "own_rates": {"pendulum": 0.0}})
+    (run,) = runs()
+    assert run.cause == "frozen_weights"
+    summary = run.alarms["frozen_weights"]["summary"]
+    assert summary.startswith("The weights of pendulum have") and "rate is 0" in summary
+
+
 def test_a_restore_loses_the_replay_buffer(train, runs):
     dqn = {"algorithm": "DQN", "num_steps_sampled_before_learning_starts": 100}
     dqn |= {"train_batch_size_per_learner": 32, "min_time_s_per_iteration": 0}

@@ -69,6 +69,7 @@ class _LearnerPost(Post):
         self._learner, self._step, self._has_ratios = learner, start, has_ratios
         self._minibatches, self._last_count, self._state_due = 0, 0, 0.0
         self._trained: dict[str, Any] = {}
+        self._updated: set[str] = set()  # since the weights were last looked at
         self._parameters: list[Tensor] = []
         self._hub = hub = Hub(self.writer.buffer, lambda: self._step)
         self._gradients, self._hidden = GradientProbe(hub, are_peers=True), HiddenProbe(hub)
@@ -112,9 +113,13 @@ class _LearnerPost(Post):
         self.writer.on_tick = [tick for tick in self.writer.on_tick if tick is not self._tick]
         return snapshot(self._learner)
 
-    def _policy_weights(self) -> list[Tensor]:
-        named = [each for network in self._trained.values() for each in network.named_parameters()]
-        return [weight for name, weight in named if not _NOT_THE_POLICY.search(name)]
+    def _policy_weights(self) -> dict[str, list[Tensor]]:
+        return {
+            policy: [
+                w for name, w in network.named_parameters() if not _NOT_THE_POLICY.search(name)
+            ]
+            for policy, network in self._trained.items()
+        }
 
     def _begin_update(self, begin: Method, /, *args: Any, **kwargs: Any) -> Any:
         self._prepare(kwargs.get("timesteps") or {})
@@ -149,8 +154,9 @@ class _LearnerPost(Post):
     def _learn_from(self, update: Method, batch: Any, /, *args: Any, **kwargs: Any) -> Any:
         if new := batch.keys() - self._trained.keys():
             self._watch(new)
-        if not self._minibatches:
-            self._movement.look()
+        if not self._minibatches and self._movement.look(self._trained.keys() - self._updated):
+            self._updated.clear()
+        self._updated.update(batch.keys())
         is_due = not self._minibatches % MINIBATCHES_PER_LOOK
         self._minibatches += 1
         looks = (is_due or self._minibatches == self._last_count) and not self._is_compiled

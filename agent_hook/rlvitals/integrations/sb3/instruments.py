@@ -73,7 +73,7 @@ class Instruments:
         self._overwrites, self.pace = OverwriteCheck(hub), PaceProbe(hub)
         self._movement = MovementProbe(
             hub,
-            lambda: description.policy_weights(model),
+            lambda: {"": description.policy_weights(model)},
             lambda: self.networks.optimizers().values(),
         )
         self._env_shadow = Shadow(env, step=Direct(self._timing))

@@ -435,3 +435,10 @@ def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():
 def test_an_overwritten_observation_is_a_mismatch():
     (alert,) = judge({}, events=[("overwritten_observation", 8, {})])
     assert (alert.cause, alert.step) == ("rollout_mismatch", 8)
+
+
+@pytest.mark.parametrize("cut", [256, 512, 1024, 9000])
+def test_the_still_one_of_several_policies_is_named(cut):
+    told = [("still_policies", 512, {"names": ["prey"]}), ("still_policies", 9000, {})]
+    (alert,) = judge(weights(0), PLAIN, told, [(cut, 0)])
+    assert alert.title.startswith("A policy") and alert.summary.startswith("The weights of prey")

@@ -8,7 +8,7 @@ from rlvitals_server.analysis.rules.builtin.weight_leap import HIGH_RATE
 from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
 from rlvitals_server.analysis.rules.window import Window, finite
-from rlvitals_server.text import number
+from rlvitals_server.text import listed, number
 
 FEWEST_READINGS = 3
 # Shares of the training. Only a policy that is held still on purpose may yet be let go.
@@ -49,7 +49,7 @@ class FrozenWeights(QuietRule):
     )
     causes = (Cause(name, follows=(Family.SCALE, "std_explosion"), turn=1),)
     reads = (*_PROBED, signals.APPROX_KL, signals.LOGGED_LEARNING_RATE)
-    hears = (events.Config, events.End)
+    hears = (events.Config, events.StillPolicies, events.End)
     consults = (
         *_RATES,
         signals.APPROX_KL,
@@ -74,12 +74,19 @@ class FrozenWeights(QuietRule):
             self._check_warm_up(event.step, window)
         if window.attempt.facts.measures_policy_change:
             for reading in self.readings(window, *_PROBED):
+                self._note_who(window, reading[0])
                 self._judge_weights(window, *reading)
+            self._note_who(window, window.step + 1)
         else:
             self._judge_logs(window)
         has_finished = any(event.data.status == "finished" for event in window.heard(events.End))
         if has_finished and not window.attempt.facts.trains_in_parts and "still" in self.state:
             self._report(window, window.step, *self.state["still"])
+
+    def _note_who(self, window: Window, before: int) -> None:
+        for event in window.heard(events.StillPolicies):
+            if event.step < before:
+                self.state["who"] = event.data.names
 
     def _judge_logs(self, window: Window) -> None:
         kls, rates = finite(window.points(signals.APPROX_KL)), window.points(_RATES[1])
@@ -143,7 +150,9 @@ class FrozenWeights(QuietRule):
             starts_at_zero = rate == 0 and is_scheduled and since == self.start(window)
             may_thaw = not trainable or starts_at_zero
             wait = WAIT_IF_DELIBERATE if may_thaw else WAIT_OTHERWISE
-            summary = f"Its weights have not changed at all since step {since:,}. {why}"
+            who = self.state.get("who")
+            whose = f"The weights of {listed(who)}" if who else "Its weights"
+            summary = f"{whose} have not changed at all since step {since:,}. {why}"
             found = since, summary, advice, signals.POLICY_CHANGE
             self._report_in_time(window, step, wait, 0 if may_thaw else count, *found)
             if not trainable:  # on purpose, as while a critic warms up
@@ -221,7 +230,7 @@ class FrozenWeights(QuietRule):
     ) -> None:
         start, end = self.start(window), window.attempt.planned_end or step
         if end - step > MUCH_LEFT * (end - start) or step - since >= MUCH_SPENT * (step - start):
-            title = "The policy is not being trained"
+            title = f"{'A' if self.state.get('who') else 'The'} policy is not being trained"
             self.report(step, since, title=title, summary=summary, advice=advice, series=series)
 
 
