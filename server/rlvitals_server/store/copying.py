@@ -41,10 +41,17 @@ def restore(backup: Path, address: str, journal: str) -> None:
     """Fill an empty database. The backup is only read: a copy of it is what gets migrated."""
     if not backup.is_file():
         raise UserError(f"there is no file {backup}")
-    target = Database.open(address, journal)
-    with closing(target), target.explaining_failure("restore into"), _draft(None) as draft:
-        _copy_file(backup, draft)
-        with closing(_open(draft)) as source:
+    with _draft(None) as draft:
+        # The backup comes first, so that a bad one leaves no new database behind.
+        try:
+            _copy_file(backup, draft)
+        except (sqlite3.Error, OSError) as error:
+            raise UserError(f"cannot read {backup}: {error}") from None
+        with (
+            closing(_open(draft)) as source,
+            closing(Database.open(address, journal)) as target,
+            target.explaining_failure("restore into"),
+        ):
             _copy_rows(source, target)
 
 

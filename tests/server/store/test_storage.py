@@ -184,6 +184,7 @@ def test_a_file_that_is_no_database_is_refused_in_one_line(tmp_path):
         other.execute("CREATE TABLE things (x)")
     with pytest.raises(UserError, match="not an rlvitals database"):
         copying.restore(tmp_path / "other.db", f"sqlite:///{tmp_path / 'new.db'}", "auto")
+    assert not (tmp_path / "new.db").exists()
 
 
 def test_prometheus_can_read_the_metrics(api):
