@@ -32,6 +32,11 @@ def ending(error: BaseException) -> tuple[events.Status, str]:
     return "crashed", type(error).__name__
 
 
+def message_of(error: BaseException) -> str:
+    """As `str`, but an exception's own `__str__` may raise."""
+    return str(traceback.TracebackException(type(error), error, None, limit=0))
+
+
 def their_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
     """Our wrappers only pass the call on, and would distract from the cause."""
     return [frame for frame in stack if not frame.filename.startswith(_OUR_FOLDER)] or list(stack)

@@ -20,6 +20,8 @@ SHORT_WARM_UP = json.dumps({"policy.random_collect_size": 800})
         ("pendulum_ppo", 10_000, "serial", signals.STD_MAX),
         ("cartpole_dqn", 3000, "serial", signals.VALUE_MAX),
         ("cartpole_dqn", 3000, "task", signals.VALUE_MAX),
+        ("cartpole_impala", 3000, "serial", signals.VALUE_MAX),
+        ("pendulum_bdq", 3000, "serial", signals.VALUE_MAX),
         ("pendulum_sac", 1600, "serial", signals.STD_MAX),
     ],
 )

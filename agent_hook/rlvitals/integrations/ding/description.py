@@ -110,7 +110,7 @@ def actor_of(policy: Any) -> nn.Module:
 def acts_on_values(policy: Any) -> bool:
     """Q-learners call their values "logit" too."""
     parts = {name.partition("_")[0] for name, _ in policy._model.named_children()}
-    return hasattr(policy, "_target_model") and parts.isdisjoint({"actor", "critic"})
+    return hasattr(policy, "_target_model") and "critic" not in parts
 
 
 def describe(config: events.Config, policy: Any, manager: Any, whole: Mapping[str, Any]) -> None:

@@ -40,6 +40,7 @@ class Outputs:
         self._head: Visit | None = None
         self._add_hidden = watch.taps.guard(HIDDEN, self.hidden.add)
         self._wants_q = self._has_sought_head = False
+        self._acts_with_critic = self._acts_on_values
         self._add_values = watch.taps.guard(VALUES, self._values_in)
         self._rescale_values = watch.taps.guard(VALUES, self._follow_normaliser)
         self._rescale_values()
@@ -78,12 +79,19 @@ class Outputs:
     def _see(self, output: Any, *_: Any, **__: Any) -> None:
         if self._acting == threading.get_ident():
             self._take_acting(_plain(output) if hasattr(output, "keys") else {"logit": output})
-        elif self._wants_q and isinstance(output, dict) and "q_value" in output:
-            self._wants_q = False
-            self._add_values(output["q_value"])
+        elif self._wants_q and isinstance(output, dict):
+            # A critic that is not asked while acting is read once in each update.
+            key = "q_value" if "q_value" in output or self._acts_with_critic else "value"
+            if key in output:
+                self._wants_q = False
+                self._add_values(output[key])
 
     def _take_acting(self, output: Mapping[str, Any]) -> None:
+        if "total_q" in output:  # a team's mixer may scale each agent's values as it likes
+            self._add_values(output["total_q"])
+            return
         if "value" in output and not self._acts_on_values:
+            self._acts_with_critic = True
             self._add_values(output["value"])
         if (logit := _plain(output.get("logit"))) is None:
             if isinstance(action := output.get("action"), Tensor):  # before its noise is added
@@ -126,8 +134,7 @@ class Outputs:
         if branches[1:] or logits.requires_grad or logits.type() != "torch.FloatTensor":
             logits = torch.cat(branches, -1).detach()
         if self._acts_on_values:
-            if logits.ndim == 2:  # a team's mixer may scale each agent's values as it likes
-                self._add_values(logits if mask is None else logits[_joined(mask).bool()])
+            self._add_values(logits if mask is None else logits[_joined(mask).bool()])
             return
         if self._logits is None:
             self._logits = LogitProbe(self._watch.hub, [part.shape[-1] for part in branches])

@@ -165,7 +165,7 @@ class Training:
 
     def fail(self, error: BaseException, phase: str) -> None:
         self._envs.flush()
-        self.watch.fail(error, phase, **_raised_in_worker(str(error)))
+        self.watch.fail(error, phase, **_raised_in_worker(crashes.message_of(error)))
 
     def _before_end(self, *_: object) -> None:
         self._envs.flush()

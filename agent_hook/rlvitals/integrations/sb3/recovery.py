@@ -13,6 +13,7 @@ from rlvitals.guest import harmless, say
 from rlvitals.integrations.sb3 import failure, finite, good_state, repair, state
 from rlvitals.integrations.sb3.callback import among, with_ours
 from rlvitals.integrations.sb3.finite import NonFiniteError
+from rlvitals.recording import crashes
 from rlvitals.recording.shelf import Kept
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
@@ -200,7 +201,7 @@ class _Supervisor(BaseCallback):
         else:
             done.append("reset the envs")
         repair.break_off_episodes(model)
-        message = str(error).strip().partition("\n")[0][:200]
+        message = crashes.message_of(error).strip().partition("\n")[0][:200]
         name = "FloatingPointError" if isinstance(error, NonFiniteError) else type(error).__name__
         say(f"{name} at step {model.num_timesteps:,} ({message}): {', '.join(done)}; carrying on")
 

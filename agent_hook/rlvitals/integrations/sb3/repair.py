@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rlvitals.integrations.sb3 import good_state
 from rlvitals.integrations.sb3.description import vec_layers
 from rlvitals.integrations.sb3.finite import NonFiniteError
+from rlvitals.recording import crashes
 
 _NAMES_NONFINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
 _TRANSITION = ("observations", "next_observations", "actions", "rewards")
@@ -22,7 +23,7 @@ WORKER_EXIT_SECONDS = 2.0
 
 def weights_are_bad(model: Any, error: BaseException, phase: str) -> bool:
     """Weights can be finite and still so large that the network's output is not."""
-    if phase in ("rollout", "update") and _NAMES_NONFINITE.search(str(error)):
+    if phase in ("rollout", "update") and _NAMES_NONFINITE.search(crashes.message_of(error)):
         return True
     return good_state.is_measurable(model) and good_state.GoodState.of(model) is None
 

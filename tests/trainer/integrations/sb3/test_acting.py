@@ -198,6 +198,23 @@ def test_it_rolls_back_bad_weights(algorithm, capsys):
     assert ends()[-1] == "finished"
 
 
+def test_it_trains_through_an_error_that_cannot_be_printed():
+    class UnprintableError(Exception):
+        def __str__(self):
+            return self.missing
+
+    class Failing(gym.Wrapper):
+        steps = iter(range(10**6))
+
+        def step(self, action):
+            if next(self.steps) == 40:
+                raise UnprintableError
+            return self.env.step(action)
+
+    rlvitals.learn(tiny("PPO", Failing(gym.make("CartPole-v1"))), 96, vitals())
+    assert ends() == ["crashed", "finished"]
+
+
 def test_it_drops_nonfinite_transitions():
     def poison(model):
         model.replay_buffer.rewards[3:30] = np.nan
