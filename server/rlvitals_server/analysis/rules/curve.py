@@ -22,6 +22,8 @@ NOISE_GROUPS = 12
 FEWEST_OUTSIDE = 8
 # A quick learner's first group holds much of its climb. So it counts less by this many spreads.
 FIRST_SLACK = 3.0
+# A rise from a low is a gain once it has made up this share of the way back to the first level.
+RECOVERED = 0.25
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
@@ -148,6 +150,21 @@ class Curve:
         start = middle - LASTING // 2
         return Level(self.lasting.item(start), self.level(start, start + LASTING).error)
 
+    def ending_after(self, held: int, count: int) -> Level:
+        """The last groups, as if they varied like those up to `held`. A fall is no noise."""
+        ending = self.level(self.size - count, self.size)
+        own = self.own_error(self.size - count, self.size)
+        noise = max(own, self.noise(max(1, held + 1 - RECENT), held + 1))
+        return Level(ending.value, min(ending.error, noise / math.sqrt(count)))
+
+    @cached_property
+    def plateau(self) -> Level | None:
+        """The best long level. It shows a gain that is small beside each group's own noise."""
+        if self._unsmoothed < self.size or self.size < 2 * NOISE_GROUPS:
+            return None
+        start = int(np.convolve(self.means, np.ones(NOISE_GROUPS), "valid").argmax())
+        return self.level(start, start + NOISE_GROUPS)
+
     @cached_property
     def hump(self) -> tuple[Level, Level] | None:
         """The worst of the best groups, and what lies outside their hump, with its spread."""
@@ -181,6 +198,7 @@ class Curve:
         # The first episodes to finish may be the lucky ones, so a gain over a later low counts.
         # The lowest of many levels is low by chance too.
         low = self.lasting_level(int(self.lasting.argmin()) + LASTING // 2)
-        if self.recent > low.value and endings[-1].is_above(low, 1.5 * errors, 2 * share):
+        has_recovered = self.recent - low.value > max(0, RECOVERED * (self.means[0] - low.value))
+        if has_recovered and endings[-1].is_above(low, 1.5 * errors, 2 * share):
             return low.value
         return None

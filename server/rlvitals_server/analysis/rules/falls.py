@@ -1,9 +1,12 @@
 """Tell a reward curve that has fallen from one that swings."""
 
-from statistics import median
+from bisect import bisect_right
+from itertools import pairwise
+from statistics import median, median_low
 from typing import NamedTuple
 
-from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve
+from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve, Level
+from rlvitals_server.analysis.rules.stretches import GROUPS_PER_RUN
 
 # The gain must be so many standard errors, and such a share of the level. The best of many levels
 # is high by chance, and an alarm hangs on it, so this asks for more than `improving` does.
@@ -25,6 +28,10 @@ BACK = 0.4
 HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
+# A share of the run. A new policy that gets worse before it gets better does so sooner.
+HELD_FROM_THE_START = 0.25
+# So many of a running mean's usual steps up may be as many lucky episodes.
+LUCKY_RISES = 4
 
 
 class Fall(NamedTuple):
@@ -40,8 +47,8 @@ class Circumstances(NamedTuple):
     planned_steps: int
     # Scales how long a fall must last.
     patience: float
-    # It had gained before the curve began.
-    was_trained: bool
+    # It had gained before the curve began. None if that is not known.
+    was_trained: bool | None
     has_finished: bool
 
 
@@ -51,13 +58,35 @@ def is_over(first: float, best: float, recent: float) -> bool:
 
 def gained_from(curve: Curve) -> float | None:
     """The first level, if the best lasting one is surely above it."""
-    best, ending = curve.lasting_level(curve.peak), curve.endings()[0]
+    tops, ending = _tops(curve), curve.endings()[0]
     for first in curve.earlier + curve.beginnings(curve.peak):
         # After a peak that was luck, a curve returns to where it began, and goes no lower.
         is_worse = first.is_above(ending, 3.0, GAIN_SHARE / 2)
-        if best.is_above(first, GAIN_ERRORS * (2 / 3 if is_worse else 1), GAIN_SHARE):
+        errors = GAIN_ERRORS * (2 / 3 if is_worse else 1)
+        if any(top.is_above(first, errors, GAIN_SHARE) for top in tops):
             return first.value
     return curve.means[0] if _stands_out(curve) else None
+
+
+def _tops(curve: Curve) -> list[Level]:
+    return [curve.lasting_level(curve.peak), *filter(None, [curve.plateau])]
+
+
+def _is_of_lucky_episodes(curve: Curve, gain: float) -> bool:
+    """In a running mean of rare successes, each is one step up from a floor, and later one down."""
+    if not curve.peaks_smoothed or curve.means[-1] != median_low(curve.means[: curve.peak]):
+        return False
+    rises = [b - a for a, b in pairwise(curve.means) if b > a]
+    return bool(rises) and gain <= LUCKY_RISES * median(rises)
+
+
+def lost_ending(curve: Curve, last: int = RECENT) -> Level:
+    """The level of the `last` groups, with the error that tells whether they have fallen."""
+    best, ending = curve.lasting_level(curve.peak), curve.level(curve.size - last, curve.size)
+    if ending.value >= best.value:
+        return ending
+    floor = best.value - BACK * (best.value - ending.value)
+    return curve.ending_after(max(i for i, mean in enumerate(curve.means) if mean >= floor), last)
 
 
 def has_lasted(curve: Curve, first: float) -> bool:
@@ -75,15 +104,18 @@ def _stands_out(curve: Curve) -> bool:
 def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     """By its `last` groups. One alone shows only a deep fall, in a curve that has had no dip."""
     best, is_alone = curve.lasting_level(curve.peak), last == 1
-    ending, recent = curve.level(curve.size - last, curve.size), median(curve.means[-last:])
+    ending, recent = lost_ending(curve, last), median(curve.means[-last:])
     errors = ALONE_ERRORS if is_alone else FALL_ERRORS
-    if not (best.is_above(ending, errors, GAIN_SHARE / 2) or (not is_alone and _stands_out(curve))):
+    is_lower = any(top.is_above(ending, errors, GAIN_SHARE / 2) for top in _tops(curve))
+    if not (is_lower or (not is_alone and _stands_out(curve))):
         return None
     first, steps = gained_from(curve), curve.steps
-    if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
+    if _came_trained(curve, run) and best.is_above(ending, GAIN_ERRORS, 0.5):
         # Where it once began is unknown. To lose most of the level itself is a fall on any scale.
         first = best.value - max(abs(best.value), abs(recent))
     if first is None or not has_lasted(curve, first):
+        return None
+    if _is_of_lucky_episodes(curve, best.value - first):
         return None
     lost = [(best.value - mean) / (best.value - first) for mean in curve.means]
     held = [index for index, share in enumerate(lost) if share <= BACK]
@@ -105,9 +137,20 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
         needed = max(patience * lasts * so_far, least)
         within = max(last, sum(step > steps[-1] - needed for step in steps))
         is_long = steps[-1] - steps[last_held + 1] >= needed
+        # Very short episodes take few steps, however many of them there are.
+        is_long |= run.has_finished and len(low) - 1 >= patience * lasts * GROUPS_PER_RUN
         if is_long and min(median(low[-within:]), median(low[-last:])) >= share:
             return Fall(first, best.value, steps[curve.peak], since, recent)
     return None
+
+
+def _came_trained(curve: Curve, run: Circumstances) -> bool:
+    """Where that is not known, a first level that was held for long is taken for it in the end."""
+    if run.was_trained is not None or not run.has_finished:
+        return bool(run.was_trained)
+    until = run.start + HELD_FROM_THE_START * (curve.steps[-1] - run.start)
+    early, best = curve.means[: bisect_right(curve.steps, until)], curve.lasting.max()
+    return len(early) >= LASTING and min(early) > best - BACK * (best - curve.recent)
 
 
 def _longest_dip(curve: Curve, first: float, end: int) -> int:

@@ -9,6 +9,7 @@ Learning = Literal["improving", "flat", "fallen", "too_early", "unknown"]
 Measure = Literal[
     "reward", "evaluation reward", "logged reward", "episode length", "reward per step"
 ]
+DIP_NOISES = 2
 _SERIES: dict[Measure | None, str] = {
     "evaluation reward": signals.EVAL_REWARD_MEAN,
     "logged reward": signals.LOGGED_REWARD,
@@ -41,7 +42,8 @@ class Standing:
     def is_dipping(self) -> bool:
         """It has lost most of its gain, though not for long enough to have fallen."""
         first, best, recent = self.first or 0, self.best or 0, self.recent or 0
-        least = max(0.7 * (best - first), 0.1 * max(abs(best), abs(recent)), 2 * self.noise)
+        size = max(abs(best), abs(recent))
+        least = max(0.7 * (best - first), 0.1 * size, DIP_NOISES * self.noise)
         return self.improving and self.measure != "episode length" and best - recent > least
 
     @property

@@ -11,7 +11,7 @@ from rlvitals.protocol.events import BY_CALLBACK, Config, End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import falls, first_round, rewards
 from rlvitals_server.analysis.rules.curve import NOISE_GROUPS, RECENT, Curve, Level, extend
-from rlvitals_server.analysis.rules.learning import Measure, Standing
+from rlvitals_server.analysis.rules.learning import DIP_NOISES, Measure, Standing
 from rlvitals_server.analysis.rules.window import Window
 
 # No gain is `flat` after this many steps, or this share of the training if that is less.
@@ -25,7 +25,7 @@ GAIN_ERRORS, GAIN_SHARE = 4.0, 0.05
 # Episodes must have become longer or shorter by this share.
 LENGTH_SHARE = 0.2
 # Where steps are iterations, the first rewards are those of a few unfinished episodes.
-EARLIEST_FALL = 100
+EARLIEST_FALL, EARLIEST_LAST_LOOK = 100, 25
 # Learning from replay swings more slowly, since the buffer keeps what a bad spell put into it.
 REPLAY_PATIENCE = 2.0
 
@@ -91,7 +91,7 @@ def _note_changes_of_task(state: dict[str, Any], window: Window) -> float:
 
 def _begin_lesson(state: dict[str, Any], standing: Standing) -> None:
     """A harder task pays less, so the curve begins anew. The run's first level stays."""
-    del state["lessons_from"][0]
+    state["lesson_from"] = state["lessons_from"].pop(0)
     # A fall stands, and lessons that are each too short to judge are judged together.
     if standing.fallen or len(state["curves"].get("reward", ())) < NOISE_GROUPS:
         return
@@ -150,9 +150,8 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
 
     eased = 0.5 if before.measure == measure and (before.improving or before.fallen) else 1.0
     if (low := curve.gained_from(eased * GAIN_ERRORS, eased * GAIN_SHARE)) is not None:
-        return replace(
-            now, learning="improving", first=first if first < (low + recent) / 2 else low
-        )
+        now = replace(now, learning="improving", first=first if first < (low + recent) / 2 else low)
+        return _dipping(state, now, curve, window, is_last)
     if earlier and curve.endings()[-1].is_above(earlier, GAIN_ERRORS / 2, GAIN_SHARE):
         return replace(now, learning="improving")
     if measure == "reward" and (better := _by_length(state, curve, step)):
@@ -160,7 +159,7 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
         return better
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
-        return replace(now, learning="improving")
+        return _dipping(state, replace(now, learning="improving"), curve, window, is_last)
     if _is_short_and_rising(curve, now) or not _has_had_time(state, step, curve, window):
         return now
     return replace(now, learning="flat")
@@ -176,26 +175,46 @@ def _is_short_and_rising(curve: Curve, now: Standing) -> bool:
 def _fall(
     state: dict[str, Any], measure: Measure, curve: Curve, window: Window, is_last: bool
 ) -> falls.Fall | None:
-    if curve.steps[-1] - state["start"] < EARLIEST_FALL:
+    if curve.steps[-1] - state["start"] < (EARLIEST_LAST_LOOK if is_last else EARLIEST_FALL):
         return None
     # A log may begin in the middle of a training.
     began_late = curve.steps[0] > curve.steps[-1] / 2 and curve.size > 2 * RECENT
     start = curve.steps[0] if began_late else state["start"]
     planned = (window.attempt.planned_end or start) - start
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
-    was_trained = began_late or state.get("was_trained", False)
+    was_trained = began_late or state.get("was_trained")
     # Returns that sink as episodes grow longer are no fall while each step pays more.
-    was_trained |= state.get("gained_in_length", False) and not _by_length(state, curve, 0)
+    if state.get("gained_in_length"):
+        was_trained = was_trained or not _by_length(state, curve, 0)
     run = falls.Circumstances(start, planned, patience, was_trained, is_last)
     # One evaluation may be a single episode.
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
-    # The weights that a user keeps are those behind the very last rewards.
+    whole = _with_last_rewards(state, curve, window)
+    return whole and falls.find(whole, run, last=1)
+
+
+def _with_last_rewards(state: dict[str, Any], curve: Curve, window: Window) -> Curve | None:
+    """The weights that a user keeps are those behind the very last rewards."""
     if not rewards.come_in_rounds(state):
         curve = rewards.with_the_rest(state, curve, window)
     # What a script plays once it has stopped updating, such as a random baseline, is not theirs.
-    was_training = state.get("updated", window.step) >= fmean(curve.steps[-2:])
-    return falls.find(curve, run, last=1) if was_training else None
+    return curve if state.get("updated", window.step) >= fmean(curve.steps[-2:]) else None
+
+
+def _dipping(
+    state: dict[str, Any], now: Standing, curve: Curve, window: Window, is_last: bool
+) -> Standing:
+    """With the figures by which a dip shows, if these do."""
+    ending = falls.lost_ending(curve)
+    lately = replace(now, noise=min(now.noise, ending.error * math.sqrt(RECENT)))
+    if lately.is_dipping or not (is_last and now.measure == "reward"):
+        return lately if lately.is_dipping else now
+    if whole := _with_last_rewards(state, curve, window):
+        last = falls.lost_ending(whole, 1)
+        error = math.hypot(last.error, curve.lasting_level(curve.peak).error)
+        lately = replace(now, recent=last.value, noise=error * falls.ALONE_ERRORS / DIP_NOISES)
+    return lately if lately.is_dipping else now
 
 
 def _by_length(state: dict[str, Any], returns: Curve, step: int) -> Standing | None:

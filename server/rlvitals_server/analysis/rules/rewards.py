@@ -31,6 +31,7 @@ def new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
     if state.setdefault("kind", kind) != kind:
         state["kind"], state["began_lately"] = kind, {}
     lately = _began_lately(state)
+    lessons = [state.get("lesson_from", 0), *state.get("lessons_from", ())]
     if envs := first_round.many_envs(window):
         first_round.follow(state.setdefault("first_round", {}), window)
 
@@ -48,7 +49,8 @@ def new_groups(state: dict[str, Any], window: Window) -> Iterator[list[Any]]:
         if envs and series in first_round.SERIES:
             points = first_round.counted(state["first_round"], series, points)
             width = first_round.period(state["first_round"])
-        return stretches.groups(open_groups.setdefault(series, {}), points, window, fewest, width)
+        own = open_groups.setdefault(series, {})
+        return stretches.groups(own, points, window, fewest, width, lessons)
 
     for curve, sources in CURVES.items():
         for rank, (series, fewest) in enumerate(sources.items()):

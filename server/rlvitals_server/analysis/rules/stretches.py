@@ -1,7 +1,7 @@
 """Reduce a series to one value for each stretch of steps, wherever its batches were cut."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -23,6 +23,8 @@ POINTS_PER_WIDENING, MOST_WIDENING = 2000, 32
 # A group of rewards is at least this many stretches, and this share of the run so far. So a curve
 # has a few hundred groups however long it is, and "for some groups" means a part of the run.
 GROUP_STRETCHES, GROUPS_PER_RUN = 4, 50
+# A ruined policy's episodes may be very short, so this share of the points so far is enough too.
+CROWDED_SHARE = 0.04
 EVEN_FROM_POINTS = 256
 # The last points are kept as they are: as many as so many of the smallest groups have.
 KEPT_GROUPS = 4
@@ -67,24 +69,42 @@ def _stretch_ends(state: dict[str, Any], points: Points, window: Window) -> list
 
 
 def _ends(
-    state: dict[str, Any], points: Points, width: Callable[[int], int], fewest: int = 1
+    state: dict[str, Any],
+    points: Points,
+    width: Callable[[int], int],
+    fewest: int = 1,
+    crowded_width: int = 0,
 ) -> list[int]:
-    """A stretch ends at its first point that is enough steps and points past the last one."""
-    size, steps, ends = points.size, points.steps, []
+    """A stretch ends at its first point that is enough steps and points past the last one.
+
+    With a `crowded_width`, so many steps are enough if they have very many points.
+    """
+    ends: list[int] = []
     seen, due_step, due_count = state.get("due", (0, 0, fewest))
-    while (index := max(due_count - seen - 1, 0)) < size:
-        if steps.item(index) < due_step:
-            # Not `searchsorted`, which would give up the GIL and wait for it again each time.
-            index = bisect_left(range(size), due_step, index + 1, key=steps.item)
-            if index == size:
-                break
+    while True:
+        index = _first_from(points, due_step, due_count - seen)
+        if crowded := state.get("crowded"):
+            index = min(index, _first_from(points, crowded[0], crowded[1] - seen))
+        if index >= points.size:
+            break
         ends.append(index + 1)
         count = seen + index + 1
-        step = steps.item(index)
+        step = points.steps.item(index)
         due_step = step + width(step)
         due_count = count + max(fewest, min(MOST_WIDENING, 1 + count // POINTS_PER_WIDENING))
-    state["due"] = [seen + size, due_step, due_count]
+        if crowded_width:
+            state["crowded"] = [step + crowded_width, due_count + int(CROWDED_SHARE * count)]
+    state["due"] = [seen + points.size, due_step, due_count]
     return ends
+
+
+def _first_from(points: Points, step: int, count: int) -> int:
+    """The index of the first point that reaches `step` and is at least the `count`th."""
+    index = max(count - 1, 0)
+    if index >= points.size or points.steps.item(index) >= step:
+        return index
+    # Not `searchsorted`, which would give up the GIL and wait for it again each time.
+    return bisect_left(range(points.size), step, index + 1, key=points.steps.item)
 
 
 def peaks(state: dict[str, Any], points: Points, window: Window) -> list[tuple[int, float]]:
@@ -126,9 +146,17 @@ def means(state: dict[str, Any], points: Points, window: Window) -> list[tuple[i
 
 
 def groups(
-    state: dict[str, Any], points: Points, window: Window, fewest: int = 1, width: int = 0
+    state: dict[str, Any],
+    points: Points,
+    window: Window,
+    fewest: int = 1,
+    width: int = 0,
+    lessons: Sequence[int] = (),
 ) -> list[tuple[int, float, float]]:
-    """The same for groups of rewards, of at least `width` steps, which widen as the run goes on."""
+    """The same for groups of rewards, of at least `width` steps, which widen as the run goes on.
+
+    They are narrow again from the first step of each of the `lessons`.
+    """
     if not points.size or not (points := finite(points)).size:
         return []
     # So that sums of squares stay finite.
@@ -139,8 +167,12 @@ def groups(
     state.setdefault("due", [0, start + least - 1, fewest])
     kept = KEPT_GROUPS * fewest
     state["last"] = [*state.get("last", ()), *points.values[-kept:].tolist()][-kept:]
-    ends = _ends(state, points, lambda step: max(least, (step - start) // GROUPS_PER_RUN), fewest)
-    return _means(state, points, ends)
+
+    def wide(step: int) -> int:
+        since = max([start, *(first for first in lessons if first < step)])
+        return max(least, (step - since) // GROUPS_PER_RUN)
+
+    return _means(state, points, _ends(state, points, wide, fewest, least))
 
 
 def _means(
@@ -179,5 +211,7 @@ def unfinished(state: dict[str, Any], fewest: int, at_least: int = 0) -> tuple[f
         offsets = last[-fewest:] - state["origin"]
         totals = fewest, float(offsets.sum()), float(offsets @ offsets)
     mean, error = _mean_and_error(state["origin"], *totals)
+    if fewest == 1:  # the curve's own bends show how a lone value varies
+        return mean, error
     # A few failures in a row have no spread of their own, though they may be mere luck.
     return mean, max(error, float(last[: len(last) // 2].std()) / totals[0] ** 0.5)

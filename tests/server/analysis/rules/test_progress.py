@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import reward_curves
 from rlvitals.protocol import signals as s
 from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules.learning import learning
@@ -374,3 +375,51 @@ def test_a_training_that_ended_in_ruins_and_goes_on_is_judged_by_what_came_since
     assert learning(state).fallen
     judge({s.EPISODE_RETURN: Points(steps, np.full(len(steps), float(level)))}, state=state)
     assert learning(state).fallen == has_fallen
+
+
+@pytest.mark.parametrize(
+    ("shape", "form", "episodes", "expected"),
+    [
+        ("at 93%", "running_mean", 2000, "warned"),
+        ("wandering", "running_mean", 10_000, "warned"),
+        ("short episodes at 70%", "running_mean", 400, "warned"),
+        ("short episodes after a dip", "single_episodes", 2000, "warned"),
+        ("short episodes after a dip", "single_episodes", 400, "dip"),
+        ("at 93%", "iterations", 400, "warned"),
+        ("a trained model", "single_episodes", 400, "warned"),
+    ],
+)
+def test_a_ruin_does_not_pass_for_noise(shape, form, episodes, expected):
+    """A sample of benchmarks/reward_curves.py."""
+    shape, form = reward_curves.RUINED[shape], getattr(reward_curves, form)
+    assert {reward_curves.outcome(shape, form, episodes, seed) for seed in range(3)} == {expected}
+
+
+def test_one_success_that_passes_through_a_running_mean_is_no_fall():
+    returns = curve(lambda t: (t == 40_000) * 1.0, STEPS, 100)
+    assert not outcome({s.REWARD_MEAN: running_mean(returns, 4)})[1]
+
+
+def test_successes_that_end_are_a_fall_though_each_group_has_few():
+    random = np.random.default_rng(1)
+    rate = through((0, 0), (50, 0.3), (70, 0.3), (70.1, 0), every=100)
+    returns = Points(rate.steps, (random.random(rate.size) < rate.values) * 1.0)
+    assert outcome({s.EPISODE_RETURN: returns})[0].fallen
+
+
+def test_a_small_rise_at_the_bottom_of_a_fall_is_no_gain():
+    standing, _ = outcome({s.EPISODE_RETURN: through((0, 300), (10, 10), (100, 20), spread=1)})
+    assert standing.learning == "flat"
+
+
+@pytest.mark.parametrize(("end", "expected"), [(60, "improving"), (-20, "fallen")])
+def test_late_and_short_lessons_are_each_judged_alone(end, expected):
+    corners = (80, 120), (80.1, 100), (88, 120), (88.1, 30), (95, 60), (95.1, end)
+    series = {s.EPISODE_RETURN: through(*RISE, *corners, spread=2)}
+    events = [("config", 80_000 + 8000 * n, {"facts": {"lesson": n + 1}}) for n in range(2)]
+    events.append(("end", STEPS, {"status": "finished"}))
+    standing, alerts = outcome(series, events=events)
+    assert (standing.learning, len(alerts)) == (expected, expected == "fallen")
+    assert (
+        outcome(series, events=events, cuts=[(80_000, 0), (88_000, 1), (91_000, 2)])[0] == standing
+    )

@@ -239,7 +239,7 @@ TABLE = {
             s.REWARD_MEAN: curve(lambda t: np.where(t < 10_000, 20 + t / 20, 9), every=500),
         },
         {},
-        [("policy_collapse", C), ("reward_collapse", W)],
+        [("reward_collapse", W), ("policy_collapse", C)],
     ),
     "entropy flickers above a ruined run": (
         {

@@ -80,7 +80,7 @@ class LogitExplosion(Rule):
             "probability is exactly 0 in float32, so it is never tried or learnt about again."
             f"{foretell(forecast, 'that happens', window)}"
         )
-        title = "Logits are exploding"
+        title = "Logits are exploding" if trend.growth >= 2 else "Logits are far too large"
         remedy = advice.lower_rate(window, trend.step)
         largest = window.peak_before(signals.OBS_ABS_MAX, trend.step)
         if largest is None or largest > ORDINARY_INPUT:

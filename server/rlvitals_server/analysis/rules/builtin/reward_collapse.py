@@ -35,12 +35,18 @@ class RewardCollapse(Rule):
         first, best, recent = (
             number(level or 0) for level in (standing.first, standing.best, standing.recent)
         )
+        story = (
+            f"It began at {first} and had reached {best} by step {standing.best_step:,}. "
+            "Most of that gain"
+        )
+        top, low = standing.best or 0, standing.recent or 0
+        if top - (standing.first or 0) < (top - low) / 4:  # as a model that came trained
+            story = f"It began at {first} and was {best} at step {standing.best_step:,}. That level"
         self.fire(
             standing.step,
             "warning",
             title=f"The {standing.measure} has fallen from {best} to {recent}",
-            summary=f"It began at {first} and had reached {best} by step {standing.best_step:,}. "
-            f"Most of that gain has been lost since step {standing.fallen_since:,}, and it is now "
+            summary=f"{story} has been lost since step {standing.fallen_since:,}, and it is now "
             f"{recent}.",
             advice=f"Go back to a checkpoint from about step {standing.best_step:,}, and check "
             "whether the env changed after it, as a curriculum or an opponent does. If it did "
