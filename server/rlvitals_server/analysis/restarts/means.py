@@ -12,7 +12,7 @@ from rlvitals_server.text import number
 
 # Without episode lengths, a window is taken to span at least this many logged points.
 FEWEST_POINTS = 3
-HISTORY_WINDOWS = 12
+HISTORY_WINDOWS, SETTLED_WINDOWS = 12, 4
 LASTING_WINDOWS = 3
 FEWEST_DIFFERENCES = 3
 _BASIS = "Only means were logged"
@@ -83,8 +83,9 @@ def judge(
     # How far the mean moves in the time that one window takes, when nothing has happened.
     moves = old[lag:] - old[:-lag]
     trend = float(moves[-2 * lag :].mean())
-    doubt = 1 + 2 * lag / len(moves)  # a short history understates it
-    usual = doubt * float(moves.std(ddof=1)) + 1e-6 * abs(last)
+    # The end of a climb long ago is no noise.
+    lately = moves[-SETTLED_WINDOWS * lag :]
+    usual = min(_spread(each, lag) for each in (moves, lately)) + 1e-6 * abs(last)
     low, high = sorted((last, last + trend))
     figures = f"the first full window averaged {number(first)} against {number(last)} before"
 
@@ -106,6 +107,11 @@ def judge(
         return Verdict("pending", f"{_BASIS}; {figures}. It may not last.", before, after)
     summary = f"{_BASIS}; {figures}, but no new level is seen to last, so it may be chance."
     return Verdict("inconclusive", summary, before, after)
+
+
+def _spread(moves: Values, lag: int) -> float:
+    doubt = 1 + 2 * lag / len(moves)  # a short history understates it
+    return doubt * float(moves.std(ddof=1))
 
 
 def of_evaluations(before: Values, after: Values) -> Verdict:

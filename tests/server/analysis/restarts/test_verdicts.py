@@ -122,3 +122,13 @@ def test_verdicts_from_means(after, growing, kind):
     assert verdict.kind == kind
     if kind == "window_artifact":
         assert "33.1 rests on an estimated 22 episodes" in verdict.summary
+
+
+def test_a_climb_that_ended_long_ago_hides_no_drop_in_the_means():
+    def logged(values):
+        values = values + np.random.default_rng(0).normal(0, 3, len(values))
+        return Reported(1000 * np.arange(1, len(values) + 1), values, np.full(len(values), 100))
+
+    history = logged(np.minimum(20 + 7.6 * np.arange(100), 400))
+    verdict = means.judge(history, logged(np.full(60, 270)), window_steps=10_000)
+    assert verdict.kind == "real_shift"
