@@ -102,7 +102,9 @@ class Trainings:
         if exceptions and exceptions[-1].type in _BROKEN_PIPES and len(crashed) == 1 and not died:
             # The trainer has reported the pipe, and only we have heard what its worker died of.
             writers = [(Contributor(crashed[0].invitation), pid)]
-            exceptions = [replace(e, phase="env") for e in exceptions if _ended_a_worker(e)]
+            # Any before the last were survived, and a line with no frames was merely printed.
+            raised = [e for e in exceptions if e.type not in _BROKEN_PIPES and e.place]
+            exceptions = [replace(e, phase="env") for e in raised[-1:]]
         for writer, own_pid in writers:
             for exception in exceptions:
                 writer.event(exception)
@@ -112,12 +114,6 @@ class Trainings:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _ended_a_worker(crash: Crash) -> bool:
-    """And was not merely printed. Workers that die together may tear one another's frames off."""
-    is_torn = ", line " not in crash.traceback
-    return crash.type not in _BROKEN_PIPES and (is_torn or "multiprocessing" in crash.traceback)
 
 
 def _is_alive(pid: int) -> bool:

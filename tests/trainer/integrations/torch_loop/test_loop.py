@@ -480,7 +480,8 @@ import multiprocessing, torch, traceback
 def simulate(pipe):
     try: {}["video"]
     except KeyError: traceback.print_exc()
-    raise ValueError("the simulator broke")
+    try: raise ValueError("the simulator broke")
+    except ValueError: HANDLING
 if __name__ == "__main__":
     optimizer = torch.optim.SGD([weight := torch.ones(1, requires_grad=True)], 0.1)
     weight.sum().backward(), optimizer.step()
@@ -490,8 +491,9 @@ if __name__ == "__main__":
 """
 
 
-def test_what_a_worker_died_of_is_the_cause_of_a_broken_pipe(server, tmp_path):
-    (tmp_path / "train.py").write_text(DYING_WORKER)
+@pytest.mark.parametrize("handling", ["raise", "traceback.print_exc()"])
+def test_what_a_worker_died_of_is_the_cause_of_a_broken_pipe(server, tmp_path, handling):
+    (tmp_path / "train.py").write_text(DYING_WORKER.replace("HANDLING", handling))
     call(server, tmp_path, *RLVITALS, "run", "--name", "job", "--", sys.executable, "train.py")
 
     diagnosis = server.of("job", "diagnosis")
