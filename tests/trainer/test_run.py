@@ -174,6 +174,28 @@ def test_another_frameworks_tags_reach_the_rules_unless_ours_are_logged(server):
     assert [alert["cause"] for alert in server.items("tags", "alerts")] == ["update_size"]
 
 
+@pytest.mark.parametrize(
+    ("tag", "has_episodes", "is_copied"),
+    [
+        ("episode_reward", False, True),
+        ("train/return", False, True),
+        ("episode_reward", True, False),
+        ("reward", False, False),
+        ("intrinsic/episode_reward", False, False),
+    ],
+)
+def test_a_plain_name_for_the_return_is_judged(server, tag, has_episodes, is_copied):
+    with Run("plain", server.url) as run:
+        for step in range(1, 60):
+            run.log({tag: step}, 1000 * step)
+            if has_episodes:
+                run.episode(7, 1000)
+    assert run.flush()
+    judged = server.run("plain")
+    assert (judged["learning"] == "improving") == is_copied
+    assert (judged["measure"] == "logged reward") == is_copied
+
+
 def test_a_common_tag_has_its_meaning_once_its_writer_is_known(server):
     with Run("tags", server.url) as run:
         run.log({"update/alpha": 1}, 1)

@@ -55,7 +55,7 @@ def reward_curve(run: Available) -> Lack | None:
             "Its opponent may be learning too, so its reward says nothing of its skill.",
         )
     if run.standing.learning == "unknown":
-        return "no_signal", "It needs the reward, which this run has not sent."
+        return "no_signal", "It needs the reward, under a name such as `episode_return`."
     if run.standing.learning == "too_early":
         return "waiting", "It is too early to tell whether the run is learning."
     return None

@@ -191,7 +191,7 @@ def _fall(
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
         return fall
     whole = _with_last_rewards(state, curve, window)
-    return whole and falls.find(whole, run, last=1)
+    return falls.find(whole, run, last=1) if whole else None
 
 
 def _with_last_rewards(state: dict[str, Any], curve: Curve, window: Window) -> Curve | None:
