@@ -34,9 +34,8 @@ class Networks:
         self.distributions = DistributionProbes(hub)
         self.layers = Layers(hub, draws, self.distributions.note_dtype)
         self.gradients = GradientProbe(hub)
-        self.movement = MovementProbe(
-            hub, lambda: {"": self.layers.policy_weights()}, self.optimizers.copy
-        )
+        policy = self.layers.policy_weights  # a cycle through `self` would keep them in memory
+        self.movement = MovementProbe(hub, lambda: {"": policy()}, self.optimizers.copy)
         hub.probes += [self.gradients, self.movement]
         self._hub, self._draws = hub, draws
         self._saturation: SaturationProbe | None = None
