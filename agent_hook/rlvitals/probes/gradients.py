@@ -17,6 +17,7 @@ from rlvitals.probes import clipping
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.norms import Deferred, DeviceMeter, Measure, Reading, as_arrays, measure_now
+from rlvitals.probes.rates import Rates
 from rlvitals.probes.tensors import may_be_freed
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer, frozen
@@ -34,7 +35,7 @@ class _GradientStep:
     watched: "_Watched"
     gradients: Reading
     owners: list[Tensor]  # the parameters that had a gradient
-    learning_rate: Any  # None for an optimiser that chooses its own
+    rates: list[Any]  # of its groups, unless it chooses its own
     # Mixed precision sets these on a fused optimiser, which unscales and skips by itself.
     skipped: Any = None
     scale: Any = None
@@ -99,7 +100,7 @@ class GradientProbe:
         self._handles: list[Any] = []
         self._pending: deque[_GradientStep] = deque()
         self._bad_at_start: list[tuple[int, _Watched, Measure]] = []
-        self._rates: dict[_Watched, float] = {}
+        self._rates = Rates()
         self._meter = DeviceMeter()
 
     def watch(
@@ -119,6 +120,11 @@ class GradientProbe:
         watched.weights = weights
         if weights.nonfinite:
             self._bad_at_start.append((self._hub.counter(), watched, weights))
+
+    @property
+    def unstepped(self) -> list[str]:
+        """The names of the optimisers that have yet to take a step."""
+        return [each.name for each in list(self._watched.values()) if each.is_stepping is None]
 
     def remove(self) -> None:
         clipping.stop_listening(self.before_clipping)
@@ -191,10 +197,10 @@ class GradientProbe:
 
     def _add_step(self, watched: _Watched, optimizer: Optimizer, gradients: Reading) -> None:
         groups = optimizer.param_groups
-        rate = groups[0].get("lr")
-        if len(groups) > 1 or type(rate) is not float:  # a schedule changes a tensor in place
-            rate = frozen(min((r for g in groups if (r := g.get("lr")) is not None), default=None))
-        row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rate)
+        rates = [groups[0].get("lr")]
+        if len(groups) > 1 or type(rates[0]) is not float:  # a schedule changes a tensor in place
+            rates = [frozen(rate) for group in groups if (rate := group.get("lr")) is not None]
+        row = _GradientStep(self._hub.counter(), watched, gradients, watched.owners, rates)
         if watched.may_scale:
             row.skipped, row.scale = map(vars(optimizer).get, ("found_inf", "grad_scale"))
         if isinstance(gradients, Measure) or watched.closely_watched > 0:
@@ -291,16 +297,7 @@ class GradientProbe:
         if weight_norms:
             measured, sizes = zip(*weight_norms, strict=True)
             out.add_columns(measured, {signals.WEIGHT_NORM: sizes})
-        if rated := [row for row in rows if row.learning_rate is not None]:
-            updates, starts = np.unique([row.step for row in rated], return_index=True)
-            rates = np.minimum.reduceat([*map(self._lowest_rate, rated)], starts)
-            out.add_columns(updates, {signals.LEARNING_RATE: rates})
-            self._rates = {each: self._rates[each] for each in {row.watched for row in rated}}
-
-    def _lowest_rate(self, row: _GradientStep) -> float:
-        """Of those in use. They take turns, and one alone would make it seem to leap."""
-        self._rates[row.watched] = float(row.learning_rate)
-        return min(self._rates.values())
+        self._rates.add(out, [(row.step, row.watched, row.rates) for row in rows if row.rates])
 
     def _describe(
         self,

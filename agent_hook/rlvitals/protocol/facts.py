@@ -90,6 +90,8 @@ class Facts:
     normalises_single_samples: bool = False
     evaluates_without_masks: bool = False
     zeroes_nan_gradients: bool = False
+    # By name, those that have taken no step in many updates of the others.
+    unstepped_optimizers: list[str] = field(default_factory=list)
     # A layer of the policy, such as dropout, that acts differently in rollouts and updates.
     layer_that_differs_in_training: str | None = None
     # The library, its version and the first mended one, if it refuses probabilities that miss a

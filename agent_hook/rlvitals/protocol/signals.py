@@ -308,6 +308,9 @@ LEARNING_RATE = _declare(
         "As the optimiser really has it. A jump at a restart means the schedule began again.",
     ),
 )
+HIGHEST_LEARNING_RATE = _declare(
+    "vitals/highest_learning_rate", "update", "The highest rate in use, once there are several"
+)
 LOGGED_LEARNING_RATE = _declare("train/learning_rate", "update", "The rate that the trainer logs")
 HIDDEN_ABS_MAX = _declare(
     "vitals/hidden_abs_max",

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from rlvitals.guest import harmless
 from rlvitals.integrations import patching
 from rlvitals.integrations.torch_loop import endings, env_hooks
+from rlvitals.integrations.torch_loop.absence import Absence
 from rlvitals.integrations.torch_loop.agents import MIXED, Agents, Paused
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.own_envs import OwnEnvs
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 MOST_CANDIDATES, MOST_DRAWS = 4, 64
 # A warm-up that lasts so long is shown without waiting for its first update.
 WARM_UP_SECONDS, LOOK_SECONDS = 20.0, 0.25
-# So many updates in a row that follow steps elsewhere mean that training has moved there.
-UPDATES_TO_MOVE = 2
 
 
 class Loop:
@@ -49,8 +48,8 @@ class Loop:
         # A notebook's next cell may go on with the same training.
         self._paused: Paused | None = None
         self._set_up_at = place_of(sys._getframe())
-        self._elsewhere: Call | None = None
-        self._updates_elsewhere, self._next_look = 0, 0.0
+        self._absence: Absence | None = None
+        self._next_look = 0.0
         self._steps_taken: int | None = None  # by the optimisers, at the last look
         self._was_reset = self._hears_torch = self._is_silent = False
         self.hook_envs()
@@ -73,7 +72,7 @@ class Loop:
         self._drop_candidates()
         if self._training:
             self._training.remove()
-        self._training = None
+        self._training = self._absence = None
         if self._hears_torch:
             from rlvitals.integrations import distributions
 
@@ -90,13 +89,14 @@ class Loop:
         ):
             self._step_candidate(call, result)
         elif call.place in training.places or training.owns(call):
-            self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
+            self._was_reset, self._absence = False, None
             training.step(call, result)
             if self._agents.wants_a_look:
                 self._agents.learn_holders(call.place.stack[0].code)
         else:
             training.look_away(call.env)
-            self._elsewhere = call
+            self._absence = self._absence or Absence(training)
+            self._absence.note_step(call)
         self.draws.clear()
 
     def _step_candidate(self, call: Call, result: Any) -> None:
@@ -248,14 +248,8 @@ class Loop:
                 self._optimizers, self._newcomers = self._optimizers + self._newcomers, []
             else:
                 training = self._end_for_newcomers()
-        if training and self._elsewhere:
-            call, self._elsewhere = self._elsewhere, None
-            here = place_of(sys._getframe())
-            if training.has_waited and call.place.signs <= here.signs:
-                self._updates_elsewhere += 1
-                if self._updates_elsewhere >= UPDATES_TO_MOVE:
-                    training.adopt(call.place)
-            training.has_waited = True
+        if training and self._absence:
+            self._absence.note_update()
         return training or self._open(place_of(sys._getframe()))
 
     @harmless
@@ -289,7 +283,7 @@ class Loop:
             if other is not chosen:
                 other.remove()
         self._training, self._candidates, self._paused = chosen, [], None
-        self._was_reset, self._elsewhere, self._updates_elsewhere = False, None, 0
+        self._was_reset = False
         chosen.open(self._live(self._optimizers), self._scalars, run)
         return chosen
 
@@ -309,7 +303,8 @@ class Loop:
         if isinstance(error, Exception) and is_unopened:
             self._open(self._set_up_at)
         self._drop_candidates()
-        training, self._training, self._agents.is_in_doubt = self._training, None, False
+        training, self._training, self._absence = self._training, None, None
+        self._agents.is_in_doubt = False
         if training:
             self._paused, self._scalars = (training.end(error), training.counter), Scalars()
 

@@ -37,6 +37,10 @@ SOURCE = "loop"
 # A killed trainer cannot send its last state, so it is sent as it goes.
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
+# After so many turns of steps and updates, it is clear how the script goes about them.
+REGULAR_CYCLES = 8
+# Updates have stopped after so many steps without one, and so many times the longest such gap.
+IDLE_STEPS, IDLE_GAPS = 5000, 10
 NO_ENV = (
     "No env that rlvitals can read was stepped before the first update, other than under a name "
     "such as `evaluate` or `test_env`. One that derives from `gymnasium.Env` will do. Until "
@@ -60,13 +64,11 @@ class Training:
         self.since = time.monotonic()
         self.places: set[Place] = set()
         self._updated_from: Place | None = None
-        self.signs, self.width, self.cycles = (0, 0), 1, 0
+        self.signs, self.width, self.cycles, self._longest_gap = (0, 0), 1, 0, 0
         # Those that are yet to be watched. Until they are used, the script has no name for them.
         self.optimizers: list[Optimizer] = []
         self.networks: Networks | None = None
         self.has_failed = self._has_rested = False
-        # Whether it has taken no step of its own since the last update.
-        self.has_waited = True
         self._hub = Hub(Buffer(), lambda: self.counter)
         self._envs: EnvTaps | None = None
         self._pace = PaceProbe(self._hub)
@@ -92,6 +94,11 @@ class Training:
     def fits(self, call: Call) -> bool:
         """A warm-up steps the same env from another place."""
         return self.knows(call.env) and (not self.places or call.place.signs == self.signs[0])
+
+    @property
+    def has_only_warmed_up(self) -> bool:
+        """It has taken no step since its first update."""
+        return self._is_updating and not self.cycles
 
     def adopt(self, place: Place) -> None:
         self.places.add(place)
@@ -127,7 +134,7 @@ class Training:
         if self._is_updating:
             self._end_update(call.env)
         self._pace.env += now - call.started
-        self._stepped_at, self.has_waited = now, False
+        self._stepped_at = now
         tally = taps.tally(call.env)
         usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
         step, is_on_gpu = None, False
@@ -159,7 +166,14 @@ class Training:
         elif is_on_gpu:
             taps.fetch(at, tally, call, result, drawn)
         if time.monotonic() >= self._hub.due:
+            self._look_if_idle()
             self._hub.drain_if_due()
+
+    def _look_if_idle(self) -> None:
+        """Only an update makes us look at the weights, so their standing still would not show."""
+        is_idle = self.counter - self._updated_at > max(IDLE_STEPS, IDLE_GAPS * self._longest_gap)
+        if is_idle and self.networks and self.cycles >= REGULAR_CYCLES:
+            self.networks.movement.look()
 
     def note_refusal(self, draw: "Draw") -> None:
         if networks := self.networks or self._networks():
@@ -210,6 +224,8 @@ class Training:
         self._is_updating = True
         if self.networks and self.places:
             layers, fresh = self.networks.layers, self.counter - self._updated_at
+            # A warm-up says nothing of the gaps that follow.
+            self._longest_gap = max(self._longest_gap, fresh) if self.cycles else 0
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
@@ -286,6 +302,8 @@ class Training:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:
             self.networks.describe(facts)
+            if self.cycles >= REGULAR_CYCLES and self.networks.gradients.has_seen_a_step:
+                facts.unstepped_optimizers = self.networks.gradients.unstepped
         self._method.describe(facts)
         return facts
 

@@ -7,15 +7,21 @@ from rlvitals_server.analysis.setup import Setup
 from rlvitals_server.text import sentences
 
 USUAL_KL_LIMIT, USUAL_ENTROPY_BONUS = 0.03, 0.01
+_ONE_RATE = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
 # What a rule that calls `lower_rate` or `steady_the_critic` consults.
-RATES = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
+RATES = (*_ONE_RATE, signals.HIGHEST_LEARNING_RATE)
 
 
 def lower_rate(window: Window, step: int) -> str:
     """Where the setting is a schedule, or unknown, the rate that was last measured is given."""
     attempt = window.attempt
-    if attempt.setting(Setting.LEARNING_RATE) is None:
-        for series in RATES:
+    setting = attempt.setting(Setting.LEARNING_RATE)
+    lowest = window.before(signals.LEARNING_RATE, step) or 0
+    highest = window.before(signals.HIGHEST_LEARNING_RATE, step) or 0
+    if highest > 2 * (setting or 0) and highest > lowest:
+        return f"Lower the learning rate: those in use range from {lowest:.3g} to {highest:.3g}."
+    if setting is None:
+        for series in _ONE_RATE:
             if (now := window.before(series, step)) is not None:
                 peak = window.peak_before(series, step) or now
                 earlier = f", and has been {peak:.3g}" if peak > 2 * now else ""

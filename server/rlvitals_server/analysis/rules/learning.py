@@ -53,6 +53,13 @@ class Standing:
         return recent - first > 0.25 * max(abs(first), abs(recent))
 
     @property
+    def has_worsened(self) -> bool:
+        """It is clearly below its first level."""
+        first, recent = self.first or 0, self.recent or 0
+        is_lower = recent < first - max(0.25 * abs(first), 4 * self.noise)
+        return is_lower and self.measure != "episode length"
+
+    @property
     def series(self) -> str:
         """The one to show for it."""
         return _SERIES.get(self.measure, signals.REWARD_MEAN)

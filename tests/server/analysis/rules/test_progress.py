@@ -423,3 +423,14 @@ def test_late_and_short_lessons_are_each_judged_alone(end, expected):
     assert (
         outcome(series, events=events, cuts=[(80_000, 0), (88_000, 1), (91_000, 2)])[0] == standing
     )
+
+
+@pytest.mark.parametrize(("end", "learning_is"), [(10, "flat"), (22, "too_early")])
+def test_a_short_training_that_has_ended_far_below_its_start_says_so(end, learning_is):
+    series = {s.EPISODE_RETURN: through((0, 22), (3, end), spread=2)[:600]}
+    config = {"facts": {"counts_env_steps": True, "unstepped_optimizers": ["critic"]}}
+    state = {}
+    found = judge(series, config, [("end", 30_000, {"status": "finished"})], state=state)
+    assert learning(state).learning == learning_is
+    assert [each.title for each in found] == ["The reward has got worse"] * (end == 10)
+    assert all("taken by critic" in each.advice and "wrong sign" in each.advice for each in found)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rlvitals.protocol import signals as s
+from rlvitals_server.analysis.points import Points
 from support.judging import curve, judge
 from support.trainers import FakeTrainer
 
@@ -57,6 +58,12 @@ def pace(env=1e-3, update=1e-3, callbacks=0, other=1e-3):
 
 def box(low, high, **facts):
     return config(action_box=[[-1, 1], [low, high]], action_half_range=(high - low) / 2, **facts)
+
+
+def paid(cost):
+    sizes, ends = every(cost, 1), np.arange(200, 20_001, 200)
+    returns = Points(ends, -sizes.values.reshape(-1, 200).sum(axis=1))
+    return {s.REWARD_ABS_MAX: sizes, s.EPISODE_RETURN: returns}
 
 
 def since(step):
@@ -166,6 +173,26 @@ TABLE = {
         PLAIN,
         [("frozen_weights", W)],
         "0.3 can leave",
+    ),
+    "a high rate beside a low one": (
+        weights(during(500, 600, 5, 0)) | {s.HIGHEST_LEARNING_RATE: every(0.3)},
+        PLAIN,
+        [("frozen_weights", W)],
+        "0.3 can leave",
+    ),
+    "costs stop at once": (paid(during(0, 8000, 1)), PLAIN, [("dead_reward", W)], "about step 7,"),
+    "rewards stop and come back": (
+        paid(during(8000, 12_000, 0, 1)),
+        PLAIN,
+        [("dead_reward", W), ("dead_reward", OVER)],
+        "exactly 0",
+    ),
+    "costs are learnt away": (paid(lambda t: t * 37 % 100 > (t - 4000) / 40), PLAIN, []),
+    "rare costs stop": (paid(lambda t: (t < 8000) & (t % 20 == 0)), PLAIN, []),
+    "a goal is held within one episode": (
+        paid(during(0, 8000, 1)) | {s.EPISODE_RETURN: every(-200, 200)[:30]},
+        PLAIN,
+        [],
     ),
     "a linear model": (weights(LEAPS, rate=0.3) | FLAT, REPLAYS, []),
     "weights that are loaded": (weights(LEAPS) | DEAD | FLAT, REPLAYS, []),

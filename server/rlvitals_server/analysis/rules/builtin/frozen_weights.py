@@ -52,6 +52,7 @@ class FrozenWeights(QuietRule):
     hears = (events.Config, events.StillPolicies, events.End)
     consults = (
         *_RATES,
+        signals.HIGHEST_LEARNING_RATE,
         signals.APPROX_KL,
         signals.LOGGED_STD,
         signals.NEGATIVE_ENTROPY,
@@ -145,7 +146,10 @@ class FrozenWeights(QuietRule):
         if not is_tiny and (is_unrewarded or (optimised and _has_no_gradient(window, step))):
             return None
         if count >= FEWEST_READINGS:
-            why, advice = _reason(rate, rate_name, trainable, optimised)
+            highest = window.before(signals.HIGHEST_LEARNING_RATE, step) or 0
+            # Of several rates, the highest explains dead units, and the lowest a lost update.
+            suspect = highest if highest >= HIGH_RATE and not is_tiny else rate
+            why, advice = _reason(suspect, rate_name, trainable, optimised)
             is_scheduled = window.attempt.setting(Setting.LEARNING_RATE) != 0
             starts_at_zero = rate == 0 and is_scheduled and since == self.start(window)
             may_thaw = not trainable or starts_at_zero
@@ -259,7 +263,8 @@ def _reason(
     if optimised == 0:
         return (
             "No optimiser holds them.",
-            "Build the optimiser from the policy's own parameters, after any layer is replaced.",
+            "Build the optimiser from the policy's own parameters, after any layer is replaced. If "
+            "a copy of the policy acts, load the trained weights into it after each update.",
         )
     if rate is not None and 0 < rate < LOST_RATE:
         return (

@@ -6,7 +6,7 @@ from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings
 from rlvitals_server.analysis.rules.learning import Standing
 from rlvitals_server.analysis.rules.window import Window
-from rlvitals_server.text import number
+from rlvitals_server.text import listed, number
 
 
 class LearningSettings(RuleSettings):
@@ -59,14 +59,21 @@ class NotLearning(Rule):
         if standing.learning != "flat" or self.open:
             return
         outcome = "shows no sure gain" if standing.seems_higher else "has not improved"
+        remark, found = "shows no gain beyond its noise", _explanations(window, standing.step)
+        if standing.has_worsened:
+            outcome, remark = "has got worse", "is more than its noise explains"
+            found.append(
+                "Updates that make a policy worse often have a loss with the wrong sign, shapes "
+                "that broadcast, or too high a rate. Some tasks do get worse before they improve."
+            )
         self.fire(
             standing.step,
             "info",
             title=f"The {standing.measure} {outcome}",
             summary=f"It began at {number(standing.first or 0)} and is "
-            f"{number(standing.recent or 0)} after {standing.step - start:,} steps, which shows "
-            "no gain beyond its noise.",
-            advice=" ".join(_explanations(window, standing.step))
+            f"{number(standing.recent or 0)} after {standing.step - start:,} steps, which "
+            f"{remark}.",
+            advice=" ".join(found)
             or "Unless another alert explains it, the task may need more steps, more "
             "exploration or a denser reward, or the policy may already be at its best.",
             since=start,
@@ -76,6 +83,8 @@ class NotLearning(Rule):
 
 def _explanations(window: Window, step: int) -> list[str]:
     found = []
+    if unstepped := window.attempt.facts.unstepped_optimizers:
+        found.append(f"No step has been taken by {listed(unstepped)}: look for a missing step().")
     if (observation := window.peak_before(signals.OBS_ABS_MAX, step) or 0) > 100:
         found.append(f"Observations reach {number(observation)}: scale them to about 1.")
     reward = window.peak_before(signals.REWARD_ABS_MAX, step)

@@ -83,7 +83,7 @@ class PolicyCollapse(Rule):
             reward = f"has fallen from {number(best)} to {number(recent)}"
         elif began_untrained and not standing.improving and recent <= first + 0.1 * abs(first):
             reward = f"is {number(recent)}, no better than its first {number(first)}"
-            if recent < first - max(0.25 * abs(first), 4 * standing.noise):
+            if standing.has_worsened:
                 reward = f"is {number(recent)}, worse than its first {number(first)}"
                 sign = "If it fell steadily from the start, check the sign of your loss."
         else:

@@ -16,6 +16,7 @@ HIGH_RATE = 0.03
 WAIT_SHARE = 0.35
 # The share of the last hidden layer that shows the harm. A table or a linear model has none.
 INACTIVE = 0.7
+_RATES = (signals.LEARNING_RATE, signals.HIGHEST_LEARNING_RATE)
 
 
 class WeightLeap(QuietRule):
@@ -30,7 +31,7 @@ class WeightLeap(QuietRule):
         remedy="Lower the learning rate",
     )
     reads, hears = (signals.POLICY_CHANGE,), (events.End,)
-    consults = (signals.ACTION_SATURATION, signals.HIDDEN_INACTIVE, signals.LEARNING_RATE)
+    consults = (signals.ACTION_SATURATION, signals.HIDDEN_INACTIVE, *_RATES)
     needs = (
         need.OFF_POLICY,
         need.points(*reads),
@@ -44,7 +45,7 @@ class WeightLeap(QuietRule):
         state, start = self.state, self.start(window)
         for step, change in self.readings(window, *self.reads):
             since, state["step"] = state.get("step", start), step
-            rate = window.peak_before(signals.LEARNING_RATE, step) or 0
+            rate = max(window.peak_before(series, step) or 0 for series in _RATES)
             if LEAP <= change < FROM_NOTHING and rate >= HIGH_RATE:
                 state.setdefault("leap", [since, step, change, rate])
             standing = window.standing(step)

@@ -1,0 +1,38 @@
+"""Steps from other places are evaluation, unless updates go on following them and no others."""
+
+import sys
+from collections import Counter
+
+from rlvitals.integrations.torch_loop.env_hooks import Call
+from rlvitals.integrations.torch_loop.places import Place, place_of
+from rlvitals.integrations.torch_loop.training import Training
+
+# So many updates in a row that follow steps elsewhere mean that training has moved there. One is
+# enough if it has done nothing but warm up on the same env.
+UPDATES_TO_MOVE = 2
+
+
+class Absence:
+    """It lasts until the training's next step."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._calls: Counter[Place] = Counter()
+        self._likeliest: Call | None = None  # since the last update
+        self._follows_warm_up = training.has_only_warmed_up
+        # The first update may have learnt from the training's own steps, and so does not count.
+        self._updates = -1 if training.places else 0
+
+    def note_step(self, call: Call) -> None:
+        self._calls[call.place] += 1
+        if not self._likeliest or call.place.signs <= self._likeliest.place.signs:
+            self._likeliest = call
+
+    def note_update(self) -> None:
+        training, call, self._likeliest = self._training, self._likeliest, None
+        if call and call.place.signs <= place_of(sys._getframe()).signs:
+            self._updates += 1
+            is_sure = self._follows_warm_up and training.knows(call.env)
+            if is_sure or self._updates >= UPDATES_TO_MOVE:
+                training.adopt(call.place)
+                training.counter += self._calls.pop(call.place) * training.width

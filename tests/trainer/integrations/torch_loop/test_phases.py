@@ -1,0 +1,68 @@
+"""Loops that move on from a warm-up, or that leave some of their updating out."""
+
+import sys
+
+import pytest
+
+from rlvitals.protocol import signals
+from support.scripts import call
+
+PRELUDE = """
+import gymnasium as gym, rlvitals, torch
+from rlvitals.probes import hub
+from support.plain_loop import network
+rlvitals.attach("job")
+env, actor, critic = gym.make("CartPole-v1"), network(4, 2), network(4, 1)
+actor_opt = torch.optim.SGD(actor.parameters(), 1e-3)
+critic_opt = torch.optim.SGD(critic.parameters(), 0.05)
+def rollout(steps):
+    seen = env.reset(seed=0)[0]
+    for _ in range(steps):
+        action = torch.distributions.Categorical(logits=actor(torch.as_tensor(seen))).sample()
+        seen, _, is_over, *_ = env.step(int(action))
+        if is_over: seen = env.reset()[0]
+def evaluate(): rollout(7)
+def fit(*optimizers):
+    (actor(torch.ones(4)).square().sum() + critic(torch.ones(4)).square().sum()).backward()
+    for each in optimizers: each.step(), each.zero_grad()
+"""
+
+
+@pytest.fixture
+def attached(server, tmp_path):
+    def run(script):
+        done = call(server, tmp_path, sys.executable, "-c", PRELUDE + script)
+        assert done.returncode == 0, done.stderr
+        return server.run("job")
+
+    return run
+
+
+def test_the_rounds_that_follow_a_warm_up_are_the_trainings(attached, server):
+    run = attached("rollout(50)\nfor _ in range(4): fit(actor_opt), rollout(100), evaluate()")
+    assert run["step"] == 450
+    assert server.points("job", signals.REWARD_MAX)[0] == [*range(1, 51), *range(151, 451)]
+
+
+def test_an_evaluation_before_the_second_rollout_is_not(attached):
+    assert attached("for _ in range(4): rollout(100), fit(actor_opt), rollout(7)")["step"] == 400
+
+
+def test_weights_are_looked_at_after_the_updates_have_stopped(attached, server):
+    attached("""
+hub.DRAIN_SECONDS = 0.01
+for turn in range(400): rollout(50), turn < 20 and fit(actor_opt)
+""")
+    steps, changes = server.points("job", signals.POLICY_CHANGE)
+    assert changes[0] > 0 and changes[-3:] == [0] * 3 and steps[-1] > 15_000
+
+
+@pytest.mark.parametrize(("both", "unstepped"), [(True, []), (False, ["critic_opt"])])
+def test_each_optimisers_rate_and_idleness_is_known(attached, server, both, unstepped):
+    stepped = "actor_opt, critic_opt" if both else "actor_opt"
+    run = attached(f"for _ in range(12): rollout(50), fit({stepped})")
+    facts = server.get(f"runs/{run['id']}")["config"]["facts"]
+    assert facts.get("unstepped_optimizers", []) == unstepped
+    if both:
+        assert server.points("job", signals.LEARNING_RATE)[1][-1] == 1e-3
+        assert server.points("job", signals.HIGHEST_LEARNING_RATE)[1][-1] == 0.05
