@@ -5,7 +5,7 @@ from typing import Any
 from rlvitals_server.client.api import ApiClient
 from rlvitals_server.client.output import print_paragraph
 
-MOST_RESTARTS = 20
+MOST_RESTARTS, MOST_NOTICES = 20, 5
 
 
 def print_alert(alert: dict[str, Any]) -> None:
@@ -32,4 +32,7 @@ def print_verdict(api: ApiClient, run_id: int) -> None:
     print_paragraph(f"Verdict: {cause}{diagnosis['summary']}")
     if diagnosis["advice"]:
         print_paragraph(f"Next: {diagnosis['advice']}")
+    if not diagnosis["cause"]:
+        for alert in api.get("alerts", run_id=run_id, state="open", limit=MOST_NOTICES)["items"]:
+            print_paragraph(f"Worth knowing: {alert['title']}. {alert['advice']}")
     print_paragraph(api.run_url(run_id))

@@ -29,3 +29,11 @@ def test_a_run_that_ended_in_a_dip_is_listed_so_and_does_not_pass(server, rlvita
     assert rlvitals("status", "run").code == 0
     trainer.send(events=[("end", None, {"status": "stopped", "reason": "SIGTERM"})])
     assert rlvitals("status", "run").code == 3
+
+
+def test_status_says_what_to_do_about_a_run_that_only_fails_to_learn(server, rlvitals):
+    steps, trainer = np.arange(100, 100_000, 100), FakeTrainer(server)
+    trainer.send(steps, {signals.EPISODE_RETURN: np.maximum(9, 22 - steps / 500)})
+    trainer.end("finished")
+    done = rlvitals("status", "run")
+    assert done.code == 0 and "Worth knowing: The reward has got worse." in done.out

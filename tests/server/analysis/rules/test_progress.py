@@ -433,4 +433,4 @@ def test_a_short_training_that_has_ended_far_below_its_start_says_so(end, learni
     found = judge(series, config, [("end", 30_000, {"status": "finished"})], state=state)
     assert learning(state).learning == learning_is
     assert [each.title for each in found] == ["The reward has got worse"] * (end == 10)
-    assert all("taken by critic" in each.advice and "wrong sign" in each.advice for each in found)
+    assert all("step() of critic" in each.advice and "wrong sign" in each.advice for each in found)

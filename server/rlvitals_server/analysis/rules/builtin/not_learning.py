@@ -84,7 +84,7 @@ class NotLearning(Rule):
 def _explanations(window: Window, step: int) -> list[str]:
     found = []
     if unstepped := window.attempt.facts.unstepped_optimizers:
-        found.append(f"No step has been taken by {listed(unstepped)}: look for a missing step().")
+        found.append(f"Not every optimiser steps: look for the step() of {listed(unstepped)}.")
     if (observation := window.peak_before(signals.OBS_ABS_MAX, step) or 0) > 100:
         found.append(f"Observations reach {number(observation)}: scale them to about 1.")
     reward = window.peak_before(signals.REWARD_ABS_MAX, step)
