@@ -178,7 +178,8 @@ def test_another_frameworks_tags_reach_the_rules_unless_ours_are_logged(server):
     ("tag", "has_episodes", "is_copied"),
     [
         ("episode_reward", False, True),
-        ("train/return", False, True),
+        ("train/ep_return", False, True),
+        ("cumulative_reward", False, False),
         ("episode_reward", True, False),
         ("reward", False, False),
         ("intrinsic/episode_reward", False, False),

@@ -343,6 +343,15 @@ class StillPolicies(EventData):
 
 
 @dataclass
+class NoUpdate(EventData):
+    """For so many env steps, which is far longer than usual. With 0, one has come again."""
+
+    kind = "no_update"
+
+    steps: int = _whole(0, most=wire.MAX_STEP)
+
+
+@dataclass
 class MissingMonitor(EventData):
     kind = "missing_monitor"
 

@@ -1,5 +1,7 @@
 """Let the rules read what a user logs under another framework's tags."""
 
+import re
+
 from rlvitals.protocol import signals, wire
 from rlvitals.protocol.aliases.guesses import guess
 from rlvitals.protocol.aliases.tags import Role, is_foreign, role, role_in, writer_of
@@ -8,7 +10,9 @@ _OF_EPISODES = (signals.EPISODE_RETURN, signals.REWARD_MEAN)
 
 
 def _is_plainly_a_return(tag: str) -> bool:
-    """As `episode_reward` is. A bare `reward` may be a step's."""
+    """As `episode_reward` is. Other names may mean a step's reward, or the sum of the whole run."""
+    if not re.search("(?<![a-z])(?i:ep)", tag):
+        return False
     meaning = guess(tag)
     return meaning.signal in _OF_EPISODES and not meaning.rank
 

@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
-from rlvitals.integrations.torch_loop.places import Place, place_of
+from rlvitals.integrations.torch_loop.places import Place, have_been_left, place_of
 from rlvitals.integrations.torch_loop.training import Training
 
 # So many updates in a row that follow steps elsewhere mean that training has moved there. One is
-# enough if it has done nothing but warm up on the same env.
+# enough if it has done nothing but warm up on the same env, in a loop that is over.
 UPDATES_TO_MOVE = 2
 
 
@@ -32,7 +32,7 @@ class Absence:
         training, call, self._likeliest = self._training, self._likeliest, None
         if call and call.place.signs <= place_of(sys._getframe()).signs:
             self._updates += 1
-            is_sure = self._follows_warm_up and training.knows(call.env)
-            if is_sure or self._updates >= UPDATES_TO_MOVE:
+            may_follow = self._follows_warm_up and training.knows(call.env)
+            if self._updates >= UPDATES_TO_MOVE or (may_follow and have_been_left(training.places)):
                 training.adopt(call.place)
                 training.counter += self._calls.pop(call.place) * training.width

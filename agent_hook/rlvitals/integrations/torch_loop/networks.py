@@ -96,6 +96,10 @@ class Networks:
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))
 
     @property
+    def sees_every_update(self) -> bool:
+        return self.gradients.has_seen_a_step and not has_compiled()
+
+    @property
     def is_stepped_unseen(self) -> bool:
         if self.gradients.has_seen_a_step or not has_compiled():
             return False

@@ -17,6 +17,7 @@ from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.failures import Failures
 from rlvitals.integrations.torch_loop.method import Method
 from rlvitals.integrations.torch_loop.places import Place, have_been_left, place_of
+from rlvitals.integrations.torch_loop.rhythm import Rhythm
 from rlvitals.integrations.torch_loop.scalars import Scalars
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
@@ -37,10 +38,6 @@ SOURCE = "loop"
 # A killed trainer cannot send its last state, so it is sent as it goes.
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
-# After so many turns of steps and updates, it is clear how the script goes about them.
-REGULAR_CYCLES = 8
-# Updates have stopped after so many steps without one, and so many times the longest such gap.
-IDLE_STEPS, IDLE_GAPS = 5000, 10
 NO_ENV = (
     "No env that rlvitals can read was stepped before the first update, other than under a name "
     "such as `evaluate` or `test_env`. One that derives from `gymnasium.Env` will do. Until "
@@ -59,19 +56,19 @@ class Training:
     def __init__(self, start: int, draws: "deque[Draw]") -> None:
         """`draws` are those since the last step or backward pass."""
         self._draws = draws
-        self.counter = self._start = self._updated_at = start
+        self.counter = self._start = start
         self.thread = self._acting_thread = 0  # that began it, and that steps its env
         self.since = time.monotonic()
         self.places: set[Place] = set()
         self._updated_from: Place | None = None
-        self.signs, self.width, self.cycles, self._longest_gap = (0, 0), 1, 0, 0
+        self.signs, self.width, self.cycles = (0, 0), 1, 0
         # Those that are yet to be watched. Until they are used, the script has no name for them.
         self.optimizers: list[Optimizer] = []
         self.networks: Networks | None = None
         self.has_failed = self._has_rested = False
         self._hub = Hub(Buffer(), lambda: self.counter)
         self._envs: EnvTaps | None = None
-        self._pace = PaceProbe(self._hub)
+        self._pace, self._rhythm = PaceProbe(self._hub), Rhythm(start)
         self._attempt: Attempt | None = None
         self._config = events.Config()
         self._notes: dict[str, bool] = {}  # and whether each has been sent
@@ -166,14 +163,7 @@ class Training:
         elif is_on_gpu:
             taps.fetch(at, tally, call, result, drawn)
         if time.monotonic() >= self._hub.due:
-            self._look_if_idle()
             self._hub.drain_if_due()
-
-    def _look_if_idle(self) -> None:
-        """Only an update makes us look at the weights, so their standing still would not show."""
-        is_idle = self.counter - self._updated_at > max(IDLE_STEPS, IDLE_GAPS * self._longest_gap)
-        if is_idle and self.networks and self.cycles >= REGULAR_CYCLES:
-            self.networks.movement.look()
 
     def note_refusal(self, draw: "Draw") -> None:
         if networks := self.networks or self._networks():
@@ -221,18 +211,15 @@ class Training:
             self._watch_optimizers()
         if self._is_updating:
             return
-        self._is_updating = True
+        self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
         if self.networks and self.places:
-            layers, fresh = self.networks.layers, self.counter - self._updated_at
-            # A warm-up says nothing of the gaps that follow.
-            self._longest_gap = max(self._longest_gap, fresh) if self.cycles else 0
+            layers = self.networks.layers
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
             self.networks.before_update(self._method.replays)
-        self._updated_at = self.counter
 
     @harmless
     def _watch_optimizers(self) -> None:
@@ -302,7 +289,7 @@ class Training:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:
             self.networks.describe(facts)
-            if self.cycles >= REGULAR_CYCLES and self.networks.gradients.has_seen_a_step:
+            if self._rhythm.is_regular and self.networks.gradients.has_seen_a_step:
                 facts.unstepped_optimizers = self.networks.gradients.unstepped
         self._method.describe(facts)
         return facts
@@ -318,6 +305,8 @@ class Training:
             self.note("Its updates are compiled, so its gradients and weights are not measured.")
         if Hub.has_captured:
             self.note(CAPTURED)
+        elif self.networks and self.networks.sees_every_update:
+            self._rhythm.report(out, self.counter)
         if self._method.excuse and self._method.has_policy_gradient:
             self.note(self._method.excuse)
         seen = self.networks.distributions if self.networks and self.places else None

@@ -160,10 +160,12 @@ class Curve:
     @cached_property
     def plateau(self) -> Level | None:
         """The best long level. It shows a gain that is small beside each group's own noise."""
-        if self._unsmoothed < self.size or self.size < 2 * NOISE_GROUPS:
+        if self.size < 2 * NOISE_GROUPS:
             return None
         start = int(np.convolve(self.means, np.ones(NOISE_GROUPS), "valid").argmax())
-        return self.level(start, start + NOISE_GROUPS)
+        level = self.level(start, end := start + NOISE_GROUPS)
+        # A running mean's groups share their episodes, so together they count as one.
+        return level if end <= self._unsmoothed else Level(level.value, self.noise(start, end))
 
     @cached_property
     def hump(self) -> tuple[Level, Level] | None:

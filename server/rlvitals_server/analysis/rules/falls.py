@@ -1,8 +1,6 @@
 """Tell a reward curve that has fallen from one that swings."""
 
-from bisect import bisect_right
-from itertools import pairwise
-from statistics import median, median_low
+from statistics import median
 from typing import NamedTuple
 
 from rlvitals_server.analysis.rules.curve import LASTING, RECENT, Curve, Level
@@ -28,10 +26,8 @@ BACK = 0.4
 HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
-# A share of the run. A new policy that gets worse before it gets better does so sooner.
-HELD_FROM_THE_START = 0.25
-# So many of a running mean's usual steps up may be as many lucky episodes.
-LUCKY_RISES = 4
+# In a running mean over 100 episodes, ten successes of reward 1 make so much.
+LUCKY_GAIN = 0.1
 
 
 class Fall(NamedTuple):
@@ -47,8 +43,8 @@ class Circumstances(NamedTuple):
     planned_steps: int
     # Scales how long a fall must last.
     patience: float
-    # It had gained before the curve began. None if that is not known.
-    was_trained: bool | None
+    # It had gained before the curve began.
+    was_trained: bool
     has_finished: bool
 
 
@@ -73,11 +69,9 @@ def _tops(curve: Curve) -> list[Level]:
 
 
 def _is_of_lucky_episodes(curve: Curve, gain: float) -> bool:
-    """In a running mean of rare successes, each is one step up from a floor, and later one down."""
-    if not curve.peaks_smoothed or curve.means[-1] != median_low(curve.means[: curve.peak]):
-        return False
-    rises = [b - a for a, b in pairwise(curve.means) if b > a]
-    return bool(rises) and gain <= LUCKY_RISES * median(rises)
+    """A running mean that began on a constant floor has left it by only a few rare successes."""
+    has_floor = curve.means[0] == curve.means[1] == min(curve.means)
+    return curve.peaks_smoothed and has_floor and gain < LUCKY_GAIN
 
 
 def lost_ending(curve: Curve, last: int = RECENT) -> Level:
@@ -110,7 +104,7 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     if not (is_lower or (not is_alone and _stands_out(curve))):
         return None
     first, steps = gained_from(curve), curve.steps
-    if _came_trained(curve, run) and best.is_above(ending, GAIN_ERRORS, 0.5):
+    if run.was_trained and best.is_above(ending, GAIN_ERRORS, 0.5):
         # Where it once began is unknown. To lose most of the level itself is a fall on any scale.
         first = best.value - max(abs(best.value), abs(recent))
     if first is None or not has_lasted(curve, first):
@@ -142,15 +136,6 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
         if is_long and min(median(low[-within:]), median(low[-last:])) >= share:
             return Fall(first, best.value, steps[curve.peak], since, recent)
     return None
-
-
-def _came_trained(curve: Curve, run: Circumstances) -> bool:
-    """Where that is not known, a first level that was held for long is taken for it in the end."""
-    if run.was_trained is not None or not run.has_finished:
-        return bool(run.was_trained)
-    until = run.start + HELD_FROM_THE_START * (curve.steps[-1] - run.start)
-    early, best = curve.means[: bisect_right(curve.steps, until)], curve.lasting.max()
-    return len(early) >= LASTING and min(early) > best - BACK * (best - curve.recent)
 
 
 def _longest_dip(curve: Curve, first: float, end: int) -> int:

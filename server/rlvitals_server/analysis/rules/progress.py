@@ -184,10 +184,9 @@ def _fall(
     start = curve.steps[0] if began_late else state["start"]
     planned = (window.attempt.planned_end or start) - start
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
-    was_trained = began_late or state.get("was_trained")
+    was_trained = began_late or state.get("was_trained", False)
     # Returns that sink as episodes grow longer are no fall while each step pays more.
-    if state.get("gained_in_length"):
-        was_trained = was_trained or not _by_length(state, curve, 0)
+    was_trained |= state.get("gained_in_length", False) and not _by_length(state, curve, 0)
     run = falls.Circumstances(start, planned, patience, was_trained, is_last)
     # One evaluation may be a single episode.
     if (fall := falls.find(curve, run)) or not is_last or measure != "reward":
@@ -208,11 +207,14 @@ def _dipping(
     state: dict[str, Any], now: Standing, curve: Curve, window: Window, is_last: bool
 ) -> Standing:
     """With the figures by which a dip shows, if these do."""
-    ending = falls.lost_ending(curve)
-    lately = replace(now, noise=min(now.noise, ending.error * math.sqrt(RECENT)))
-    if lately.is_dipping or not (is_last and now.measure == "reward"):
-        return lately if lately.is_dipping else now
-    if whole := _with_last_rewards(state, curve, window):
+    whole = (
+        _with_last_rewards(state, curve, window) if is_last and now.measure == "reward" else None
+    )
+    if not replace(now, recent=(whole or curve).means[-1], noise=0).is_dipping:
+        return now
+    noise = falls.lost_ending(curve).error * math.sqrt(RECENT)
+    lately = replace(now, noise=min(now.noise, noise))
+    if whole and not lately.is_dipping:
         last = falls.lost_ending(whole, 1)
         error = math.hypot(last.error, curve.lasting_level(curve.peak).error)
         lately = replace(now, recent=last.value, noise=error * falls.ALONE_ERRORS / DIP_NOISES)

@@ -386,7 +386,7 @@ def test_a_training_that_ended_in_ruins_and_goes_on_is_judged_by_what_came_since
         ("short episodes after a dip", "single_episodes", 2000, "warned"),
         ("short episodes after a dip", "single_episodes", 400, "dip"),
         ("at 93%", "iterations", 400, "warned"),
-        ("a trained model", "single_episodes", 400, "warned"),
+        ("a trained model", "running_mean", 400, "flat"),
     ],
 )
 def test_a_ruin_does_not_pass_for_noise(shape, form, episodes, expected):
@@ -398,6 +398,11 @@ def test_a_ruin_does_not_pass_for_noise(shape, form, episodes, expected):
 def test_one_success_that_passes_through_a_running_mean_is_no_fall():
     returns = curve(lambda t: (t == 40_000) * 1.0, STEPS, 100)
     assert not outcome({s.REWARD_MEAN: running_mean(returns, 4)})[1]
+
+
+def test_a_mean_that_leaps_from_its_floor_to_full_success_and_back_has_fallen():
+    means = through((0, 0), (30, 0), (32, 1), (70, 1), (70.1, 0), every=500)
+    assert outcome({s.REWARD_MEAN: means})[0].fallen
 
 
 def test_successes_that_end_are_a_fall_though_each_group_has_few():

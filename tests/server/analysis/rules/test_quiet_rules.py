@@ -60,9 +60,9 @@ def box(low, high, **facts):
     return config(action_box=[[-1, 1], [low, high]], action_half_range=(high - low) / 2, **facts)
 
 
-def paid(cost):
+def paid(cost, sign=-1):
     sizes, ends = every(cost, 1), np.arange(200, 20_001, 200)
-    returns = Points(ends, -sizes.values.reshape(-1, 200).sum(axis=1))
+    returns = Points(ends, sign * sizes.values.reshape(-1, 200).sum(axis=1))
     return {s.REWARD_ABS_MAX: sizes, s.EPISODE_RETURN: returns}
 
 
@@ -180,9 +180,14 @@ TABLE = {
         [("frozen_weights", W)],
         "0.3 can leave",
     ),
-    "costs stop at once": (paid(during(0, 8000, 1)), PLAIN, [("dead_reward", W)], "about step 7,"),
+    "costs stop at once": (
+        paid(during(0, 8000, 1)),
+        PLAIN,
+        [("dead_reward", INFO)],
+        "about step 7,",
+    ),
     "rewards stop and come back": (
-        paid(during(8000, 12_000, 0, 1)),
+        paid(during(8000, 12_000, 0, 1), sign=1),
         PLAIN,
         [("dead_reward", W), ("dead_reward", OVER)],
         "exactly 0",
@@ -469,3 +474,10 @@ def test_the_still_one_of_several_policies_is_named(cut):
     told = [("still_policies", 512, {"names": ["prey"]}), ("still_policies", 9000, {})]
     (alert,) = judge(weights(0), PLAIN, told, [(cut, 0)])
     assert alert.title.startswith("A policy") and alert.summary.startswith("The weights of prey")
+
+
+@pytest.mark.parametrize(("rewards", "severities"), [(LEARNS, [INFO]), (FLAT, [INFO, W])])
+def test_updates_that_stop_are_a_warning_only_if_nothing_was_learnt(rewards, severities):
+    told = [("no_update", step, {"steps": step - 9000}) for step in (12_000, 19_000)]
+    found = [each for each in judge(rewards, PLAIN, told) if each.rule == "updates_stopped"]
+    assert [(each.severity, each.since) for each in found] == [(each, 9000) for each in severities]

@@ -31,7 +31,8 @@ def fit(*optimizers):
 @pytest.fixture
 def attached(server, tmp_path):
     def run(script):
-        done = call(server, tmp_path, sys.executable, "-c", PRELUDE + script)
+        (tmp_path / "train.py").write_text(PRELUDE + script)
+        done = call(server, tmp_path, sys.executable, "train.py")
         assert done.returncode == 0, done.stderr
         return server.run("job")
 
@@ -44,17 +45,21 @@ def test_the_rounds_that_follow_a_warm_up_are_the_trainings(attached, server):
     assert server.points("job", signals.REWARD_MAX)[0] == [*range(1, 51), *range(151, 451)]
 
 
-def test_an_evaluation_before_the_second_rollout_is_not(attached):
-    assert attached("for _ in range(4): rollout(100), fit(actor_opt), rollout(7)")["step"] == 400
+@pytest.mark.parametrize("then", ["None", "fit(critic_opt)"])
+def test_an_evaluation_before_the_second_rollout_is_not(attached, then):
+    run = attached(f"for _ in range(4): rollout(100), fit(actor_opt), rollout(7), {then}")
+    assert run["step"] == 400
 
 
-def test_weights_are_looked_at_after_the_updates_have_stopped(attached, server):
-    attached("""
+@pytest.mark.parametrize(("again", "state"), [(1000, "open"), (300, "resolved")])
+def test_updates_that_stop_are_worth_knowing(attached, server, again, state):
+    attached(f"""
 hub.DRAIN_SECONDS = 0.01
-for turn in range(400): rollout(50), turn < 20 and fit(actor_opt)
+for turn in range(320): rollout(50), (turn < 20 or turn > {again}) and fit(actor_opt)
 """)
-    steps, changes = server.points("job", signals.POLICY_CHANGE)
-    assert changes[0] > 0 and changes[-3:] == [0] * 3 and steps[-1] > 15_000
+    (alert,) = [each for each in server.items("job", "alerts") if each["rule"] == "updates_stopped"]
+    assert (alert["severity"], alert["state"]) == ("info", state)
+    assert "since step 1,000," in alert["summary"]
 
 
 @pytest.mark.parametrize(("both", "unstepped"), [(True, []), (False, ["critic_opt"])])

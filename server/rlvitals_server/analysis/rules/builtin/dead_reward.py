@@ -19,7 +19,8 @@ class DeadReward(QuietRule):
     manual = Manual(
         "quiet",
         fires_when="After 1,000 steps of which 90% had a reward, every reward is at once exactly "
-        "0, for 1% and a whole episode. A policy that learns to avoid all costs does so by degrees",
+        "0, for 1% and a whole episode. Only `info` if they were costs, which a policy may learn "
+        "to avoid",
         remedy="Mend what computes the reward",
     )
     # A policy that has broken down may stand still, and so be paid nothing.
@@ -42,21 +43,29 @@ class DeadReward(QuietRule):
                 self.resolve(step)
             else:
                 state["silent"] = silent + 1
+                if not silent:
+                    state["was_paid"] = (window.standing(step).recent or 0) > 0
                 if min(dense, silent) >= FEWEST_STRETCHES:
                     self._report(window, step, state["since"])
 
     def _report(self, window: Window, step: int, since: int) -> None:
         is_long = step - since >= self.patience(window, WAIT_SHARE)
-        if is_long and window.before(signals.EPISODE_RETURN, step) == 0:
-            self.report(
-                step,
-                since,
-                title="The rewards have stopped",
-                summary=f"Until about step {since:,} nearly every step had a reward, and since "
-                "then every one has been exactly 0. Returns of 0 then say nothing of the policy, "
-                "even if they are higher than before.",
-                advice="Look for what changed in the env at that step: a sensor or a connection "
-                "that failed, a weight that decayed to 0, or an error that is caught. Go back to a "
-                "checkpoint from before it.",
-                series=signals.REWARD_ABS_MAX,
-            )
+        if not is_long or window.before(signals.EPISODE_RETURN, step) != 0:
+            return
+        what = "cost" if not self.state["was_paid"] else "reward"
+        look = (
+            "for what changed in the env at that step: a sensor or a connection that failed, a "
+            "weight that decayed to 0, or an error that is caught."
+        )
+        self.report(
+            step,
+            since,
+            "info" if what == "cost" else "warning",
+            title=f"The {what}s have stopped",
+            summary=f"Until about step {since:,} nearly every step had a {what}, and since then "
+            "every reward has been exactly 0.",
+            advice=f"Unless the policy has learnt to avoid them all, look {look}"
+            if what == "cost"
+            else f"Look {look} Go back to a checkpoint from before it.",
+            series=signals.REWARD_ABS_MAX,
+        )
