@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from functools import cached_property
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -197,6 +197,8 @@ class Curve:
         for first in self.earlier + self.beginnings(self.size, below=self.recent):
             if any(ending.is_above(first, errors, share) for ending in endings):
                 return first.value
+        if self._has_leapt(1.5 * errors, share):
+            return self.means[0]
         # The first episodes to finish may be the lucky ones, so a gain over a later low counts.
         # The lowest of many levels is low by chance too.
         low = self.lasting_level(int(self.lasting.argmin()) + LASTING // 2)
@@ -204,3 +206,12 @@ class Curve:
         if has_recovered and endings[-1].is_above(low, 1.5 * errors, 2 * share):
             return low.value
         return None
+
+    def _has_leapt(self, errors: float, share: float) -> bool:
+        """In a short curve one leap passes for noise, so this goes by the spread on either side."""
+        if not LASTING < self.size <= min(NOISE_GROUPS, self._unsmoothed):
+            return False
+        first, settled = Level(self.means[0], self.own_error(0, 1)), self.means[-LASTING:]
+        return first.error > 0 and Level(min(settled), stdev(settled)).is_above(
+            first, errors, share
+        )

@@ -439,3 +439,8 @@ def test_a_short_training_that_has_ended_far_below_its_start_says_so(end, learni
     assert learning(state).learning == learning_is
     assert [each.title for each in found] == ["The reward has got worse"] * (end == 10)
     assert all("step() of critic" in each.advice and "wrong sign" in each.advice for each in found)
+
+
+def test_a_short_training_that_solves_its_task_in_one_leap_is_improving():
+    returns = through((0, -1200), (2, -1200), (2.1, -150), spread=100, every=200)[:45]
+    assert outcome({s.EPISODE_RETURN: returns})[0].improving
