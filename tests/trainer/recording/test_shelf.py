@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rlvitals.recording.identity import Identity
-from rlvitals.recording.shelf import MOST_KEPT, Shelf
+from rlvitals.recording.shelf import MOST_KEPT, Kept, Shelf, _best_of
 
 
 class Training:
@@ -73,3 +73,11 @@ def test_a_later_flood_of_short_episodes_is_not_put_down_to_good_weights():
     training = Training().until(3000, lambda _: 500)
     training.shelf.add_returns([500] * 10 + [9] * 200)
     assert training.shelf.kept[-1].reward == 500
+
+
+def test_a_few_lucky_episodes_do_not_make_the_best():
+    def kept(age, before, after):
+        return Kept(Path(str(age)), None, age, age, age, before, 50, after)
+
+    lucky, steady = kept(0, [], [1] * 7 + [0] * 3), kept(1, [1, 1, 1, 0, 0] * 10, [1, 1, 0] * 16)
+    assert lucky.reward > steady.reward and _best_of([lucky, steady]) is steady
