@@ -95,7 +95,7 @@ class InputProbe:
         envs: EnvProbe | None = None,
     ) -> None:
         self._hub, self._scales, self._action_bounds = hub, scales or {}, action_bounds
-        self._envs = envs
+        self._envs, self._has_endings = envs, False
         # The arguments of `add`, end to end. A small array is there as its bytes and its type,
         # since holding arrays slows the making of every later one.
         self._pending: list[Any] = []
@@ -190,6 +190,9 @@ class InputProbe:
         low, high = rewards.min(axis=1), rewards.max(axis=1)
         columns[signals.REWARD_MIN], columns[signals.REWARD_MAX] = low, high
         columns[signals.REWARD_ABS_MAX] = np.maximum(np.abs(low), np.abs(high))
+        self._has_endings = self._has_endings or any(terminals) or any(truncations)
+        if rewards.shape[1] > 2 and not self._has_endings:  # with no returns, this is the curve
+            columns[signals.STEP_REWARD_MEAN] = rewards.mean(axis=1)
         actions = None
         if self._action_bounds is not None:
             centre, half_range = self._action_bounds

@@ -436,6 +436,11 @@ REWARD_MAX, REWARD_MIN = _extremes(
     "reward, after any normaliser",
     Chart(INPUTS, "Step rewards", "The extremes over all envs, at each step."),
 )
+STEP_REWARD_MEAN = _declare(
+    "vitals/step_reward_mean",
+    "env step",
+    "The mean reward of three envs or more, until a first episode ends",
+)
 REWARD_ABS_MAX = _declare(
     "vitals/reward_abs_max",
     "env step",

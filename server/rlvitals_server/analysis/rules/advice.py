@@ -16,6 +16,9 @@ def lower_rate(window: Window, step: int) -> str:
     """Where the setting is a schedule, or unknown, the rate that was last measured is given."""
     attempt = window.attempt
     setting = attempt.setting(Setting.LEARNING_RATE)
+    step += (
+        1  # the update at fault may be of this very step, and its rate nearly always comes along
+    )
     lowest = window.before(signals.LEARNING_RATE, step) or 0
     highest = window.before(signals.HIGHEST_LEARNING_RATE, step) or 0
     if highest > 2 * (setting or 0) and highest > lowest:

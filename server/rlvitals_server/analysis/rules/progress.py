@@ -156,7 +156,9 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
         return replace(now, learning="improving")
     if measure == "reward" and (better := _by_length(state, curve, step)):
         state["gained_in_length"] = True  # so its returns can fall, though they never rose
-        return better
+        # To put off a penalty pays more for each step too, so in the end the return decides.
+        if not (is_last and now.has_worsened):
+            return better
     # In a dip that may yet pass, the gain still stands.
     if eased < 1 and (low := falls.gained_from(curve)) is not None and falls.has_lasted(curve, low):
         return _dipping(state, replace(now, learning="improving"), curve, window, is_last)

@@ -18,8 +18,9 @@ CURVES: dict[Measure, dict[str, int]] = {
     "episode length": {signals.EPISODE_LENGTH: 5, signals.LENGTH_MEAN: 1},
 }
 _THEIR_MEANS = (signals.REWARD_MEAN, signals.LENGTH_MEAN)
-# Where no episode ever ends, the middle of each step's rewards stands in for the return.
-STEP_REWARDS = (signals.REWARD_MAX, signals.REWARD_MIN)
+# Where no episode ever ends, each step's rewards stand in for the return. Of up to two envs, their
+# mean is the middle of their extremes.
+STEP_REWARDS = (signals.STEP_REWARD_MEAN, signals.REWARD_MAX, signals.REWARD_MIN)
 # Many envs show the course of one episode in those, until each has taken this many steps.
 ENDLESS_STEPS = 2000
 
@@ -82,11 +83,13 @@ def _of_episodes(state: dict[str, Any]) -> Curve:
 
 
 def _of_steps(state: dict[str, Any], window: Window, step: int) -> Curve:
-    highs, lows = (state["curves"].get(series, []) for series in STEP_REWARDS)
+    means, highs, lows = (state["curves"].get(series, []) for series in STEP_REWARDS)
     if envs := first_round.many_envs(window):
         has_ended = state["began"].get(signals.EPISODE_RETURN, math.inf) <= step
         if has_ended or step - state["start"] < ENDLESS_STEPS * envs:
             return Curve([])
+    if means and highs and means[-1][0] == highs[-1][0]:
+        return Curve(means)
     pairs = zip(highs, lows, strict=False)
     return Curve([[high[0], (high[1] + low[1]) / 2, max(high[2], low[2])] for high, low in pairs])
 

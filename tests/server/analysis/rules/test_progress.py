@@ -444,3 +444,16 @@ def test_a_short_training_that_has_ended_far_below_its_start_says_so(end, learni
 def test_a_short_training_that_solves_its_task_in_one_leap_is_improving():
     returns = through((0, -1200), (2, -1200), (2.1, -150), spread=100, every=200)[:45]
     assert outcome({s.EPISODE_RETURN: returns})[0].improving
+
+
+def test_putting_off_a_penalty_until_the_return_is_worse_ends_as_no_gain():
+    lengths = through((0, 10), (1, 10), (20, 200))
+    series = {s.EPISODE_RETURN: through((0, -1.1), (1, -1.1), (20, -2)), s.EPISODE_LENGTH: lengths}
+    assert outcome(series, events=[("end", STEPS, {"status": "finished"})])[0].learning == "flat"
+
+
+def test_many_envs_with_no_end_are_judged_by_their_mean_and_not_their_extremes():
+    extremes = {s.REWARD_MAX: through((0, 1), every=8), s.REWARD_MIN: through((0, 0), every=8)}
+    mean = through((0, 0.5), (30, 0.7), spread=0.15, every=8)
+    standing, _ = outcome({**extremes, s.STEP_REWARD_MEAN: mean})
+    assert standing.improving and standing.recent == pytest.approx(0.7, abs=0.02)

@@ -192,6 +192,13 @@ TABLE = {
         [("dead_reward", W), ("dead_reward", OVER)],
         "exactly 0",
     ),
+    "only the first weekend is a surprise": (
+        paid(lambda t: t % 7000 < 5000, sign=1),
+        PLAIN,
+        [("dead_reward", W), ("dead_reward", OVER)],
+        "about step 4,",
+    ),
+    "nights pay nothing": (paid(lambda t: t % 3600 < 1800, sign=1), PLAIN, []),
     "costs are learnt away": (paid(lambda t: t * 37 % 100 > (t - 4000) / 40), PLAIN, []),
     "rare costs stop": (paid(lambda t: (t < 8000) & (t % 20 == 0)), PLAIN, []),
     "a goal is held within one episode": (

@@ -1,3 +1,5 @@
+import math
+
 from rlvitals.protocol import signals
 from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules import need, stretches
@@ -9,7 +11,13 @@ from rlvitals_server.analysis.rules.window import Window
 
 # A goal's or a reset's step may pay nothing.
 DENSE_SHARE = 0.9
-FEWEST_STRETCHES, WAIT_SHARE = 8, 0.01
+# An env that pays only by day, or on weekdays, has had several such turns within this share.
+PAID_SHARE, PAID_SHARE_OF_UNKNOWN, FEWEST_PAID_STEPS = 0.1, 0.02, 1000
+WAIT_SHARE, FEWEST_STRETCHES, OUTLASTS_PAUSES = 0.01, 8, 4
+_WHERE = (
+    "for what changed in the env at that step: a sensor or a connection that failed, a weight "
+    "that decayed to 0, or an error that is caught."
+)
 
 
 class DeadReward(QuietRule):
@@ -18,54 +26,61 @@ class DeadReward(QuietRule):
     name = "dead_reward"
     manual = Manual(
         "quiet",
-        fires_when="After 1,000 steps of which 90% had a reward, every reward is at once exactly "
-        "0, for 1% and a whole episode. Only `info` if they were costs, which a policy may learn "
-        "to avoid",
+        fires_when="After 10% in which nine steps in ten had a reward, every one is at once "
+        "exactly 0: for 1%, a whole episode, and 4 times any earlier pause. Only `info` if they "
+        "were costs, which a policy may learn to avoid",
         remedy="Mend what computes the reward",
     )
     # A policy that has broken down may stand still, and so be paid nothing.
     causes = (Cause(name, Family.OUTCOME, ("reward_collapse",), follows=ANY_FAULT, turn=-1),)
     reads = (signals.REWARD_ABS_MAX,)
-    consults = (signals.EPISODE_RETURN,)
+    consults = (signals.EPISODE_RETURN, signals.REWARD_MIN)
     needs = (need.points(*reads), need.points(signals.EPISODE_RETURN))
 
     def judge(self, window: Window) -> None:
-        self.start(window)
         state, sizes = self.state, window.points(signals.REWARD_ABS_MAX)
+        state.setdefault("since", self.start(window))
         paid = Points(sizes.steps, (sizes.values != 0).astype(float))
         for step, share, _ in stretches.means(state, paid, window):
-            dense, silent = state.get("dense", 0), state.get("silent", 0)
+            silent = state.get("silent", 0)
+            if share and silent:
+                state["longest_pause"] = max(silent, state.get("longest_pause", 0))
+                state["silent"] = 0
+                state.pop("dense_from", None)
+                self.resolve(step, unfounded=True)
             if share >= DENSE_SHARE:
-                state |= {"dense": 1 if silent else dense + 1, "silent": 0, "since": step}
-                self.resolve(step)
-            elif share and silent:  # the stretch in which it stops may have some
-                state["dense"] = 0
-                self.resolve(step)
-            else:
+                state.setdefault("dense_from", step)
+                state["since"] = step
+                state["were_costs"] = (window.before(signals.REWARD_MIN, step) or 0) < 0
+            elif not (share and silent):  # the stretch in which it stops may have some
                 state["silent"] = silent + 1
-                if not silent:
-                    state["was_paid"] = (window.standing(step).recent or 0) > 0
-                if min(dense, silent) >= FEWEST_STRETCHES:
-                    self._report(window, step, state["since"])
+                if not silent and (recent := window.standing(step).recent) is not None:
+                    state["were_costs"] = recent <= 0
+                if self._has_died(window, step):
+                    self._report(step, state["since"], state["were_costs"])
 
-    def _report(self, window: Window, step: int, since: int) -> None:
-        is_long = step - since >= self.patience(window, WAIT_SHARE)
-        if not is_long or window.before(signals.EPISODE_RETURN, step) != 0:
-            return
-        what = "cost" if not self.state["was_paid"] else "reward"
-        look = (
-            "for what changed in the env at that step: a sensor or a connection that failed, a "
-            "weight that decayed to 0, or an error that is caught."
+    def _has_died(self, window: Window, step: int) -> bool:
+        state, share = self.state, PAID_SHARE if self.budget(window) else PAID_SHARE_OF_UNKNOWN
+        paid_for = state["since"] - state.get("dense_from", math.inf)
+        pauses = OUTLASTS_PAUSES * state.get("longest_pause", 0)
+        return bool(
+            paid_for >= max(FEWEST_PAID_STEPS, self.patience(window, share))
+            and state["silent"] > max(FEWEST_STRETCHES, pauses)
+            and step - state["since"] >= self.patience(window, WAIT_SHARE)
+            and window.before(signals.EPISODE_RETURN, step) == 0
         )
+
+    def _report(self, step: int, since: int, were_costs: bool) -> None:
+        what = "cost" if were_costs else "reward"
         self.report(
             step,
             since,
-            "info" if what == "cost" else "warning",
+            "info" if were_costs else "warning",
             title=f"The {what}s have stopped",
             summary=f"Until about step {since:,} nearly every step had a {what}, and since then "
             "every reward has been exactly 0.",
-            advice=f"Unless the policy has learnt to avoid them all, look {look}"
-            if what == "cost"
-            else f"Look {look} Go back to a checkpoint from before it.",
+            advice=f"Unless the policy has learnt to avoid them all, look {_WHERE}"
+            if were_costs
+            else f"Look {_WHERE} Go back to a checkpoint from before it.",
             series=signals.REWARD_ABS_MAX,
         )

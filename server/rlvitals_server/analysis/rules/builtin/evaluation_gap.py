@@ -85,6 +85,7 @@ class EvaluationGap(Rule):
             advice=sentences(
                 "Check that the evaluation's env has the same wrappers as the training's, and the "
                 f"same {window.attempt.idioms.normaliser} statistics if there are any.",
+                "Longer episodes, or data that it was not trained on, make a gap too.",
                 "Then evaluate with sampled actions: a policy that always takes its likeliest "
                 "action can get stuck.",
             ),

@@ -64,7 +64,8 @@ class NotLearning(Rule):
             outcome, remark = "has got worse", "is more than its noise explains"
             found.append(
                 "Updates that make a policy worse often have a loss with the wrong sign, shapes "
-                "that broadcast, or too high a rate. Some tasks do get worse before they improve."
+                "that broadcast, or too high a rate. But the env may have changed, and some tasks "
+                "get worse before they improve."
             )
         self.fire(
             standing.step,
@@ -96,7 +97,8 @@ def _explanations(window: Window, step: int) -> list[str]:
     if explained is not None and explained < 0.05:
         found.append(
             f"Explained variance is {number(explained)}, so the critic predicts no better than a "
-            "constant: check that observations show what the reward depends on."
+            "constant. Unless the reward is mostly chance, check that observations show what it "
+            "depends on."
         )
     if (inactive := window.before(signals.HIDDEN_INACTIVE, step) or 0) > 0.7:
         found.append(
