@@ -33,7 +33,7 @@ GAP_SHARE, SHORTEST_GAP, LONGEST_GAP = 1 / 16, 128, 32_768
 FEWEST_EPISODES, ENOUGH_EPISODES, MOST_EPISODES = 5, 10, 50
 # After it count this share of as many as came since the checkpoint before.
 AFTER_SHARE = 0.25
-ASSURED_ERRORS = 2.0
+FIRST_ERRORS = 2.0
 MOST_FAILURES = 3
 VERDICT_SECONDS = 10.0
 
@@ -65,11 +65,7 @@ class Kept:
 
     @property
     def error(self) -> float:
-        return max(map(_error, self._sides), default=0)
-
-    @property
-    def assured(self) -> float:
-        return min(statistics.fmean(side) - ASSURED_ERRORS * _error(side) for side in self._sides)
+        return max((float(np.std(side)) / math.sqrt(len(side)) for side in self._sides), default=0)
 
     def is_clearly_above(self, other: "Kept") -> bool:
         if self.reward is None or other.reward is None:
@@ -81,14 +77,13 @@ class Kept:
         return [path.name for path in (self.path, self.normaliser) if path]
 
 
-def _error(returns: list[float]) -> float:
-    return float(np.std(returns)) / math.sqrt(len(returns))
-
-
 def _best_of(rivals: Iterable[Kept]) -> Kept | None:
-    """By what it earns at the least, since one of several noisy rewards is high by chance."""
-    scored = [each for each in rivals if each.reward is not None]
-    return max(scored, key=lambda each: (each.assured, each.age), default=None)
+    def merit(each: Kept) -> tuple[float, int]:
+        # The first has no episodes before it to undo the luck of the few that follow.
+        doubt = 0 if each.before else FIRST_ERRORS * each.error
+        return (each.reward or 0) - doubt, each.age
+
+    return max((each for each in rivals if each.reward is not None), key=merit, default=None)
 
 
 class Shelf:

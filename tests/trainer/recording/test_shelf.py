@@ -81,3 +81,5 @@ def test_a_few_lucky_episodes_do_not_make_the_best():
 
     lucky, steady = kept(0, [], [1] * 7 + [0] * 3), kept(1, [1, 1, 1, 0, 0] * 10, [1, 1, 0] * 16)
     assert lucky.reward > steady.reward and _best_of([lucky, steady]) is steady
+    rare, none = kept(2, *[[1] + [0] * 19] * 2), kept(1, [0] * 20, [0] * 20)
+    assert _best_of([rare, none]) is rare
