@@ -34,5 +34,4 @@ class Absence:
             self._updates += 1
             may_follow = self._follows_warm_up and training.knows(call.env)
             if self._updates >= UPDATES_TO_MOVE or (may_follow and have_been_left(training.places)):
-                training.adopt(call.place)
-                training.counter += self._calls.pop(call.place) * training.width
+                training.move_to(call.place, missed_calls=self._calls.pop(call.place))

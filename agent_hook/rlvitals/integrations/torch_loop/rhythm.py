@@ -8,7 +8,7 @@ REGULAR_TURNS = 8
 # Updates have stopped after so many steps without one, and so many times the longest such gap.
 IDLE_STEPS, IDLE_GAPS = 5000, 10
 # It is said again whenever the wait has grown by this factor.
-AGAIN_AFTER = 1.5
+AGAIN_AFTER = 1.1
 
 
 class Rhythm:

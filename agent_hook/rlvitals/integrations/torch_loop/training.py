@@ -102,6 +102,12 @@ class Training:
         self._acting_thread = threading.get_ident()
         self.signs = place.signs, place.hints
 
+    def move_to(self, place: Place, missed_calls: int) -> None:
+        """In an update, which has followed so many calls from there."""
+        self.adopt(place)
+        self.counter += missed_calls * self.width
+        self._rhythm.begin_update(self.counter)
+
     def look_away(self, env: Any) -> None:
         """Something other than this training has acted."""
         if self.networks:

@@ -24,6 +24,8 @@ FEWEST_OUTSIDE = 8
 FIRST_SLACK = 3.0
 # A rise from a low is a gain once it has made up this share of the way back to the first level.
 RECOVERED = 0.25
+# In a running mean over 100 episodes, ten successes of reward 1 make so much.
+LUCKY_GAIN = 0.1
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
@@ -86,6 +88,13 @@ class Curve:
     @property
     def peaks_smoothed(self) -> bool:
         return self.peak + LASTING // 2 >= self._unsmoothed
+
+    @cached_property
+    def is_all_luck(self) -> bool:
+        """A running mean has left the constant floor that it began on by only a few successes."""
+        floor, top = self.means[0], max(self.lasting.max(), self.recent)
+        has_floor = floor == self.means[1] == min(self.means)
+        return bool(has_floor and self.peaks_smoothed and top - floor < LUCKY_GAIN)
 
     def _bends(self, lag: int, start: int = 0) -> Values:
         means = np.array(self.means[start:])
@@ -193,6 +202,8 @@ class Curve:
 
     def gained_from(self, errors: float, share: float) -> float | None:
         """The early level that it is now clearly above, if there is one."""
+        if self.is_all_luck:
+            return None
         endings = self.endings()
         for first in self.earlier + self.beginnings(self.size, below=self.recent):
             if any(ending.is_above(first, errors, share) for ending in endings):

@@ -26,8 +26,6 @@ BACK = 0.4
 HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
-# In a running mean over 100 episodes, ten successes of reward 1 make so much.
-LUCKY_GAIN = 0.1
 
 
 class Fall(NamedTuple):
@@ -54,6 +52,8 @@ def is_over(first: float, best: float, recent: float) -> bool:
 
 def gained_from(curve: Curve) -> float | None:
     """The first level, if the best lasting one is surely above it."""
+    if curve.is_all_luck:
+        return None
     tops, ending = _tops(curve), curve.endings()[0]
     for first in curve.earlier + curve.beginnings(curve.peak):
         # After a peak that was luck, a curve returns to where it began, and goes no lower.
@@ -66,12 +66,6 @@ def gained_from(curve: Curve) -> float | None:
 
 def _tops(curve: Curve) -> list[Level]:
     return [curve.lasting_level(curve.peak), *filter(None, [curve.plateau])]
-
-
-def _is_of_lucky_episodes(curve: Curve, gain: float) -> bool:
-    """A running mean that began on a constant floor has left it by only a few rare successes."""
-    has_floor = curve.means[0] == curve.means[1] == min(curve.means)
-    return curve.peaks_smoothed and has_floor and gain < LUCKY_GAIN
 
 
 def lost_ending(curve: Curve, last: int = RECENT) -> Level:
@@ -108,8 +102,6 @@ def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
         # Where it once began is unknown. To lose most of the level itself is a fall on any scale.
         first = best.value - max(abs(best.value), abs(recent))
     if first is None or not has_lasted(curve, first):
-        return None
-    if _is_of_lucky_episodes(curve, best.value - first):
         return None
     lost = [(best.value - mean) / (best.value - first) for mean in curve.means]
     held = [index for index, share in enumerate(lost) if share <= BACK]

@@ -398,6 +398,7 @@ def test_a_ruin_does_not_pass_for_noise(shape, form, episodes, expected):
 def test_one_success_that_passes_through_a_running_mean_is_no_fall():
     returns = curve(lambda t: (t == 40_000) * 1.0, STEPS, 100)
     assert not outcome({s.REWARD_MEAN: running_mean(returns, 4)})[1]
+    assert not outcome({s.REWARD_MEAN: running_mean(returns[:480], 4)})[0].improving
 
 
 def test_a_mean_that_leaps_from_its_floor_to_full_success_and_back_has_fallen():

@@ -198,6 +198,13 @@ TABLE = {
         [("dead_reward", W), ("dead_reward", OVER)],
         "about step 4,",
     ),
+    "rewards stop early": (paid(during(0, 1500, 1), 1), PLAIN, [("dead_reward", W)], "step 1,"),
+    "rewards stop after one empty episode": (
+        paid(lambda t: (t < 8000) & ((t < 7000) | (t > 7200)), sign=1),
+        PLAIN,
+        [("dead_reward", W)],
+        "step 7,9",
+    ),
     "nights pay nothing": (paid(lambda t: t % 3600 < 1800, sign=1), PLAIN, []),
     "costs are learnt away": (paid(lambda t: t * 37 % 100 > (t - 4000) / 40), PLAIN, []),
     "rare costs stop": (paid(lambda t: (t < 8000) & (t % 20 == 0)), PLAIN, []),

@@ -62,6 +62,16 @@ for turn in range(320): rollout(50), (turn < 20 or turn > {again}) and fit(actor
     assert "since step 1,000," in alert["summary"]
 
 
+def test_steps_that_are_counted_late_are_no_pause_in_the_updates(attached, server):
+    run = attached("""
+hub.DRAIN_SECONDS = 0.01
+for _ in range(10): rollout(50), fit(actor_opt)
+for _ in range(4): rollout(2000), fit(actor_opt)
+""")
+    assert run["step"] == 8500
+    assert "updates_stopped" not in {each["rule"] for each in server.items("job", "alerts")}
+
+
 @pytest.mark.parametrize(("both", "unstepped"), [(True, []), (False, ["critic_opt"])])
 def test_each_optimisers_rate_and_idleness_is_known(attached, server, both, unstepped):
     stepped = "actor_opt, critic_opt" if both else "actor_opt"

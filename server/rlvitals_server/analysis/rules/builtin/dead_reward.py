@@ -13,7 +13,9 @@ from rlvitals_server.analysis.rules.window import Window
 DENSE_SHARE = 0.9
 # An env that pays only by day, or on weekdays, has had several such turns within this share.
 PAID_SHARE, PAID_SHARE_OF_UNKNOWN, FEWEST_PAID_STEPS = 0.1, 0.02, 1000
-WAIT_SHARE, FEWEST_STRETCHES, OUTLASTS_PAUSES = 0.01, 8, 4
+WAIT_SHARE, FEWEST_STRETCHES, FADING_STRETCHES = 0.01, 8, 3
+# The silence must be so many times any earlier pause, and a shorter time of pay.
+OUTLASTS = 4
 _WHERE = (
     "for what changed in the env at that step: a sensor or a connection that failed, a weight "
     "that decayed to 0, or an error that is caught."
@@ -26,8 +28,9 @@ class DeadReward(QuietRule):
     name = "dead_reward"
     manual = Manual(
         "quiet",
-        fires_when="After 10% in which nine steps in ten had a reward, every one is at once "
-        "exactly 0: for 1%, a whole episode, and 4 times any earlier pause. Only `info` if they "
+        fires_when="After 1,000 steps or more of which nine in ten had a reward, every one is at "
+        "once exactly 0: for 1%, a whole episode, and 4 times any earlier pause. If pay lasted "
+        "under 10% (2% where the length is unknown), also for 4 times that. Only `info` if they "
         "were costs, which a policy may learn to avoid",
         remedy="Mend what computes the reward",
     )
@@ -42,31 +45,32 @@ class DeadReward(QuietRule):
         state.setdefault("since", self.start(window))
         paid = Points(sizes.steps, (sizes.values != 0).astype(float))
         for step, share, _ in stretches.means(state, paid, window):
-            silent = state.get("silent", 0)
+            silent, thin = state.get("silent", 0), state.get("thin", 0)
             if share and silent:
                 state["longest_pause"] = max(silent, state.get("longest_pause", 0))
-                state["silent"] = 0
-                state.pop("dense_from", None)
                 self.resolve(step, unfounded=True)
+            state["silent"] = 0 if share else silent + 1
             if share >= DENSE_SHARE:
-                state.setdefault("dense_from", step)
-                state["since"] = step
+                if thin >= FEWEST_STRETCHES or "dense_from" not in state:
+                    state["dense_from"] = step
+                state["since"], state["thin"] = step, 0
                 state["were_costs"] = (window.before(signals.REWARD_MIN, step) or 0) < 0
-            elif not (share and silent):  # the stretch in which it stops may have some
-                state["silent"] = silent + 1
-                if not silent and (recent := window.standing(step).recent) is not None:
-                    state["were_costs"] = recent <= 0
-                if self._has_died(window, step):
-                    self._report(step, state["since"], state["were_costs"])
+                continue
+            state["thin"] = thin + 1
+            if not thin and (recent := window.standing(step).recent) is not None:
+                state["were_costs"] = recent <= 0
+            if state["silent"] > FEWEST_STRETCHES and self._has_died(window, step):
+                self._report(step, state["since"], state["were_costs"])
 
     def _has_died(self, window: Window, step: int) -> bool:
         state, share = self.state, PAID_SHARE if self.budget(window) else PAID_SHARE_OF_UNKNOWN
-        paid_for = state["since"] - state.get("dense_from", math.inf)
-        pauses = OUTLASTS_PAUSES * state.get("longest_pause", 0)
+        paid_for, lasted = state["since"] - state.get("dense_from", math.inf), step - state["since"]
         return bool(
-            paid_for >= max(FEWEST_PAID_STEPS, self.patience(window, share))
-            and state["silent"] > max(FEWEST_STRETCHES, pauses)
-            and step - state["since"] >= self.patience(window, WAIT_SHARE)
+            paid_for >= FEWEST_PAID_STEPS
+            and (paid_for >= self.patience(window, share) or lasted >= OUTLASTS * paid_for)
+            and state["thin"] - state["silent"] <= FADING_STRETCHES
+            and state["silent"] > OUTLASTS * state.get("longest_pause", 0)
+            and lasted >= self.patience(window, WAIT_SHARE)
             and window.before(signals.EPISODE_RETURN, step) == 0
         )
 

@@ -14,7 +14,7 @@ class UpdatesStopped(QuietRule):
         "quiet",
         fires_when="After 8 updates or more, none has come for 5,000 steps and 10 times the "
         "longest gap. `info`, since a script may stop once it has solved its task. A warning if "
-        "that is a third of a run that is `flat` or `fallen`. The cause is `frozen_weights`",
+        "that is over a third of a run that is `flat` or `fallen`. The cause is `frozen_weights`",
         remedy="Check the condition around the update",
     )
     hears = (events.NoUpdate, events.Start)
