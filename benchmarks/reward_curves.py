@@ -2,8 +2,8 @@
 
     python benchmarks/reward_curves.py [--seeds 10] [--first-seed 0] [--each]
 
-Each shape is tried at several lengths, and as each thing that a trainer may log. A sound one must
-have no `reward_collapse`, and a ruined one must not end as `improving` with no dip.
+Each shape is tried at several lengths, and as each thing that a trainer may log. It counts how each
+ends: `warned` is wrong for a sound one, and `improving` for a ruined one.
 """
 
 import argparse

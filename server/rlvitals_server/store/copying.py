@@ -12,7 +12,7 @@ from urllib.parse import quote
 from sqlalchemy import URL, Connection, MetaData, Table, func, insert, select
 
 from rlvitals_server.errors import UserError
-from rlvitals_server.store.database import Database, checked_url, lock_name
+from rlvitals_server.store.database import Database, checked_url, complaint, lock_name
 from rlvitals_server.store.migrate import revision_of
 
 _ROWS_AT_ONCE = 200
@@ -46,7 +46,7 @@ def restore(backup: Path, address: str, journal: str) -> None:
         try:
             _copy_file(backup, draft)
         except (sqlite3.Error, OSError) as error:
-            raise UserError(f"cannot read {backup}: {error}") from None
+            raise UserError(f"cannot read {backup}: {complaint(error)}") from None
         with (
             closing(_open(draft)) as source,
             closing(Database.open(address, journal)) as target,

@@ -7,24 +7,23 @@ from rlvitals_server.analysis.setup import Setup
 from rlvitals_server.text import sentences
 
 USUAL_KL_LIMIT, USUAL_ENTROPY_BONUS = 0.03, 0.01
-_ONE_RATE = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
+ONE_RATE = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
 # What a rule that calls `lower_rate` or `steady_the_critic` consults.
-RATES = (*_ONE_RATE, signals.HIGHEST_LEARNING_RATE)
+RATES = (*ONE_RATE, signals.HIGHEST_LEARNING_RATE)
 
 
 def lower_rate(window: Window, step: int) -> str:
     """Where the setting is a schedule, or unknown, the rate that was last measured is given."""
     attempt = window.attempt
     setting = attempt.setting(Setting.LEARNING_RATE)
-    step += (
-        1  # the update at fault may be of this very step, and its rate nearly always comes along
-    )
+    # The update at fault may be of this very step, and its rate nearly always comes along.
+    step += 1
     lowest = window.before(signals.LEARNING_RATE, step) or 0
     highest = window.before(signals.HIGHEST_LEARNING_RATE, step) or 0
     if highest > 2 * (setting or 0) and highest > lowest:
         return f"Lower the learning rate: those in use range from {lowest:.3g} to {highest:.3g}."
     if setting is None:
-        for series in _ONE_RATE:
+        for series in ONE_RATE:
             if (now := window.before(series, step)) is not None:
                 peak = window.peak_before(series, step) or now
                 earlier = f", and has been {peak:.3g}" if peak > 2 * now else ""

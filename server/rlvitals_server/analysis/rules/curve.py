@@ -159,12 +159,9 @@ class Curve:
         start = middle - LASTING // 2
         return Level(self.lasting.item(start), self.level(start, start + LASTING).error)
 
-    def ending_after(self, held: int, count: int) -> Level:
-        """The last groups, as if they varied like those up to `held`. A fall is no noise."""
-        ending = self.level(self.size - count, self.size)
-        own = self.own_error(self.size - count, self.size)
-        noise = max(own, self.noise(max(1, held + 1 - RECENT), held + 1))
-        return Level(ending.value, min(ending.error, noise / math.sqrt(count)))
+    @cached_property
+    def best(self) -> Level:
+        return self.lasting_level(self.peak)
 
     @cached_property
     def plateau(self) -> Level | None:

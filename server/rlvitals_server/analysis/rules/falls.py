@@ -1,5 +1,6 @@
 """Tell a reward curve that has fallen from one that swings."""
 
+import math
 from statistics import median
 from typing import NamedTuple
 
@@ -65,21 +66,24 @@ def gained_from(curve: Curve) -> float | None:
 
 
 def _tops(curve: Curve) -> list[Level]:
-    return [curve.lasting_level(curve.peak), *filter(None, [curve.plateau])]
+    return [curve.best, *filter(None, [curve.plateau])]
 
 
 def lost_ending(curve: Curve, last: int = RECENT) -> Level:
-    """The level of the `last` groups, with the error that tells whether they have fallen."""
-    best, ending = curve.lasting_level(curve.peak), curve.level(curve.size - last, curve.size)
-    if ending.value >= best.value:
+    """The `last` groups, as if they varied like those before they sank. A fall is no noise."""
+    best, start = curve.best.value, curve.size - last
+    ending = curve.level(start, curve.size)
+    if ending.value >= best:
         return ending
-    floor = best.value - BACK * (best.value - ending.value)
-    return curve.ending_after(max(i for i, mean in enumerate(curve.means) if mean >= floor), last)
+    floor = best - BACK * (best - ending.value)
+    end = max(index for index, mean in enumerate(curve.means) if mean >= floor) + 1
+    noise = max(curve.own_error(start, curve.size), curve.noise(max(1, end - RECENT), end))
+    return Level(ending.value, min(ending.error, noise / math.sqrt(last)))
 
 
 def has_lasted(curve: Curve, first: float) -> bool:
     """Whether the gain over `first` was held. In a running mean, luck alone holds a little."""
-    best = curve.lasting_level(curve.peak).value
+    best = curve.best.value
     share = BACK if curve.peaks_smoothed and not _stands_out(curve) else HELD
     return sum(best - mean <= share * (best - first) for mean in curve.means) >= LASTING
 
@@ -91,7 +95,7 @@ def _stands_out(curve: Curve) -> bool:
 
 def find(curve: Curve, run: Circumstances, last: int = RECENT) -> Fall | None:
     """By its `last` groups. One alone shows only a deep fall, in a curve that has had no dip."""
-    best, is_alone = curve.lasting_level(curve.peak), last == 1
+    best, is_alone = curve.best, last == 1
     ending, recent = lost_ending(curve, last), median(curve.means[-last:])
     errors = ALONE_ERRORS if is_alone else FALL_ERRORS
     is_lower = any(top.is_above(ending, errors, GAIN_SHARE / 2) for top in _tops(curve))

@@ -133,7 +133,7 @@ def _assess(state: dict[str, Any], window: Window, step: int, is_last: bool = Fa
     if not curve.is_long_enough:
         levels = first, max(first, recent), recent
         return Standing(step, "too_early", measure, *levels, noise=curve.own_error(0, curve.size))
-    best = max(recent, curve.lasting_level(curve.peak).value)
+    best = max(recent, curve.best.value)
     now = Standing(step, "too_early", measure, first, best, recent, curve.steps[curve.peak])
     now = replace(now, noise=curve.noise(curve.size - RECENT, curve.size))
     if ends_a_round and curve.means[-1] < recent:  # so many episodes are enough for a dip
@@ -218,7 +218,7 @@ def _dipping(
     lately = replace(now, noise=min(now.noise, noise))
     if whole and not lately.is_dipping:
         last = falls.lost_ending(whole, 1)
-        error = math.hypot(last.error, curve.lasting_level(curve.peak).error)
+        error = math.hypot(last.error, curve.best.error)
         lately = replace(now, recent=last.value, noise=error * falls.ALONE_ERRORS / DIP_NOISES)
     return lately if lately.is_dipping else now
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlvitals.protocol.events import End
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules.base import Rule, Severity
 from rlvitals_server.analysis.rules.learning import Standing
@@ -77,9 +76,8 @@ class QuietRule(Rule):
         """A training of unknown length has shown it by finishing, unless it was a mere trial."""
         if SUSPICION not in self.state or self.budget(window):
             return
-        has_finished = any(event.data.status == "finished" for event in window.heard(End))
         has_failed = window.standings[-1].learning in ("flat", "fallen")
-        if has_finished and has_failed and not window.attempt.facts.trains_in_parts:
+        if window.has_finished and has_failed and not window.attempt.facts.trains_in_parts:
             enough_for, step, since, content = self.state[SUSPICION]
             if window.step - self.start(window) <= enough_for:
                 self.report(step, since, **content)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlvitals.protocol import signals
-from rlvitals.protocol.events import EventData, Snapshot
+from rlvitals.protocol.events import End, EventData, Snapshot
 from rlvitals.protocol.wire import Values
 from rlvitals_server.analysis.events import Event
 from rlvitals_server.analysis.points import NO_POINTS, Points
@@ -70,6 +70,10 @@ class Window:
 
     def heard(self, *kinds: type[Data]) -> list[Event[Data]]:
         return [event for event in self.events if isinstance(event.data, kinds)]
+
+    @property
+    def has_finished(self) -> bool:
+        return any(event.data.status == "finished" for event in self.heard(End))
 
     # Only strictly earlier steps are sure to have arrived, wherever the batch was cut.
 

@@ -1,5 +1,3 @@
-import math
-
 from rlvitals.protocol import signals
 from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules import need, stretches
@@ -41,8 +39,8 @@ class DeadReward(QuietRule):
     needs = (need.points(*reads), need.points(signals.EPISODE_RETURN))
 
     def judge(self, window: Window) -> None:
+        self.start(window)
         state, sizes = self.state, window.points(signals.REWARD_ABS_MAX)
-        state.setdefault("since", self.start(window))
         paid = Points(sizes.steps, (sizes.values != 0).astype(float))
         for step, share, _ in stretches.means(state, paid, window):
             silent, thin = state.get("silent", 0), state.get("thin", 0)
@@ -59,17 +57,17 @@ class DeadReward(QuietRule):
             state["thin"] = thin + 1
             if not thin and (recent := window.standing(step).recent) is not None:
                 state["were_costs"] = recent <= 0
-            if state["silent"] > FEWEST_STRETCHES and self._has_died(window, step):
+            if "dense_from" in state and self._has_died(window, step):
                 self._report(step, state["since"], state["were_costs"])
 
     def _has_died(self, window: Window, step: int) -> bool:
         state, share = self.state, PAID_SHARE if self.budget(window) else PAID_SHARE_OF_UNKNOWN
-        paid_for, lasted = state["since"] - state.get("dense_from", math.inf), step - state["since"]
+        paid_for, lasted = state["since"] - state["dense_from"], step - state["since"]
         return bool(
             paid_for >= FEWEST_PAID_STEPS
             and (paid_for >= self.patience(window, share) or lasted >= OUTLASTS * paid_for)
             and state["thin"] - state["silent"] <= FADING_STRETCHES
-            and state["silent"] > OUTLASTS * state.get("longest_pause", 0)
+            and state["silent"] > max(FEWEST_STRETCHES, OUTLASTS * state.get("longest_pause", 0))
             and lasted >= self.patience(window, WAIT_SHARE)
             and window.before(signals.EPISODE_RETURN, step) == 0
         )

@@ -3,6 +3,7 @@
 from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
+from rlvitals_server.analysis.rules.advice import ONE_RATE, RATES
 from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.builtin.weight_leap import HIGH_RATE
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -29,7 +30,6 @@ CERTAIN_ENTROPY, CERTAIN_SATURATION = 0.02, 0.9
 # The gradient of a mean falls with σ, and beyond this it is lost in an optimiser's epsilon.
 DROWNING_STD = 1e4
 _PROBED = (signals.POLICY_CHANGE, signals.POLICY_TRAINABLE, signals.POLICY_OPTIMISED)
-_RATES = (signals.LEARNING_RATE, signals.LOGGED_LEARNING_RATE)
 
 
 class FrozenWeights(QuietRule):
@@ -51,8 +51,7 @@ class FrozenWeights(QuietRule):
     reads = (*_PROBED, signals.APPROX_KL, signals.LOGGED_LEARNING_RATE)
     hears = (events.Config, events.StillPolicies, events.End)
     consults = (
-        *_RATES,
-        signals.HIGHEST_LEARNING_RATE,
+        *RATES,
         signals.APPROX_KL,
         signals.LOGGED_STD,
         signals.NEGATIVE_ENTROPY,
@@ -80,8 +79,11 @@ class FrozenWeights(QuietRule):
             self._note_who(window, window.step + 1)
         else:
             self._judge_logs(window)
-        has_finished = any(event.data.status == "finished" for event in window.heard(events.End))
-        if has_finished and not window.attempt.facts.trains_in_parts and "still" in self.state:
+        if (
+            window.has_finished
+            and not window.attempt.facts.trains_in_parts
+            and "still" in self.state
+        ):
             self._report(window, window.step, *self.state["still"])
 
     def _note_who(self, window: Window, before: int) -> None:
@@ -90,7 +92,10 @@ class FrozenWeights(QuietRule):
                 self.state["who"] = event.data.names
 
     def _judge_logs(self, window: Window) -> None:
-        kls, rates = finite(window.points(signals.APPROX_KL)), window.points(_RATES[1])
+        kls, rates = (
+            finite(window.points(signals.APPROX_KL)),
+            window.points(signals.LOGGED_LEARNING_RATE),
+        )
         rates_matter = rates.size and window.before(signals.APPROX_KL, rates.steps.item(0)) is None
         if kls.size and abs(kls.values).min() >= NO_KL and not rates_matter:
             # Among updates that all moved, those between the first and the last change nothing.
@@ -239,7 +244,7 @@ class FrozenWeights(QuietRule):
 
 
 def _rate(window: Window, step: int) -> float | None:
-    return next((r for name in _RATES if (r := window.before(name, step)) is not None), None)
+    return next((r for name in ONE_RATE if (r := window.before(name, step)) is not None), None)
 
 
 def _has_no_gradient(window: Window, step: int) -> bool:

@@ -52,7 +52,7 @@ class NotLearning(Rule):
             elif standing.step - start >= patience:
                 self._report(standing, start, window)
         # A training of unknown length has had all its time when it ends.
-        if not attempt.planned_end and any(e.data.status == "finished" for e in window.heard(End)):
+        if not attempt.planned_end and window.has_finished:
             self._report(window.standings[-1], start, window)
 
     def _report(self, standing: Standing, start: int, window: Window) -> None:
