@@ -81,4 +81,6 @@ class LoopProbes:
 def _on_host(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+    # A copy, since PyTorch will not resize a tensor that NumPy has seen.
+    dtype = torch.float32 if value.dtype is torch.bfloat16 else value.dtype
+    return value.detach().to("cpu", dtype, copy=True).numpy()

@@ -1,5 +1,6 @@
 """Record SIGTERM as a stop, and then die of it exactly as the process would have."""
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import contextlib
 import os
@@ -71,36 +72,48 @@ def _die() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _on_sigterm(number: int, _frame: FrameType | None) -> None:
-    if not _is_ours():
-        return  # the user's later handler is calling its predecessor, and has its own plans
-    signal.signal(number, signal.SIG_DFL)
-    stop = _begin_stop()
-    if position := stop.wait_until_blocked():
-        # The trainer goes on just until it has let go of that lock, whichever it is.
-        signal.signal(number, _on_sigterm)
-        threading.Thread(target=stop.signal_when_past, args=(position,), daemon=True).start()
-    else:
-        _die()
+class _Handler(int):
+    """`signal` reports it as the `SIG_DFL` that it equals, and only `_signal` tells them apart.
+
+    A script may set its handler only where there is none, or leave the exit to an earlier one.
+    """
+
+    def __call__(self, _number: int, _frame: FrameType | None) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        stop = _begin_stop()
+        if position := stop.wait_until_blocked():
+            # The trainer goes on just until it has let go of that lock, whichever it is.
+            _signal.signal(signal.SIGTERM, self)
+            threading.Thread(target=stop.signal_when_past, args=(position,), daemon=True).start()
+        else:
+            _die()
+
+
+_handler = _Handler(signal.SIG_DFL)
 
 
 def _is_ours() -> bool:
-    return signal.getsignal(signal.SIGTERM) is _on_sigterm
+    return _signal.getsignal(_signal.SIGTERM) is _handler
 
 
-def _replace(old: object, new: "signal._HANDLER") -> None:
-    with contextlib.suppress(ValueError):  # only the main thread may set handlers
-        if signal.getsignal(signal.SIGTERM) is old:
-            signal.signal(signal.SIGTERM, new)
+def _replace(old: int, new: int) -> None:
+    if _signal.getsignal(_signal.SIGTERM) is old:
+        with contextlib.suppress(ValueError):  # only the main thread may set handlers
+            _signal.signal(signal.SIGTERM, new)
+            if new is _handler:
+                sigterm_backstop.arm(_is_ours, lambda: _begin_stop().wait())
 
 
 def watch() -> None:
-    """A handler that the user has set is left alone."""
     global _watchers
     _watchers += 1
-    _replace(signal.SIG_DFL, _on_sigterm)
-    if _is_ours():
-        sigterm_backstop.arm(_is_ours, lambda: _begin_stop().wait())
+    stand_by()
+
+
+def stand_by() -> None:
+    """A handler of the script's is left alone. One that it set for a while has displaced ours."""
+    if _watchers > 0 and _stop is None:
+        _replace(_signal.SIG_DFL, _handler)
 
 
 def is_worker() -> bool:
@@ -119,14 +132,14 @@ def unwatch() -> None:
     _watchers -= 1
     if _watchers <= 0 and _stop is None and not courier.is_closing():
         sigterm_backstop.disarm()
-        _replace(_on_sigterm, signal.SIG_DFL)
+        _replace(_handler, _signal.SIG_DFL)
 
 
 def _restore_in_child() -> None:
     global _watchers, _stop
     _watchers, _stop = 0, None
     sigterm_backstop.forget_parents()
-    _replace(_on_sigterm, signal.SIG_DFL)
+    _replace(_handler, _signal.SIG_DFL)
 
 
 if sys.platform != "win32":

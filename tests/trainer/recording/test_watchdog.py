@@ -98,6 +98,16 @@ if sys.argv[2] == "own":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 with Run("run", sys.argv[1]) as run:
     run.log({"loss": 1}, 5)
+    if sys.argv[2] == "chained":
+        earlier = signal.signal(
+            signal.SIGTERM, lambda *given: earlier(*given) if callable(earlier) else sys.exit(7)
+        )
+    if sys.argv[2] == "only where there is none":
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+    if sys.argv[2] == "for a while":
+        signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_IGN))
+        run.log({"loss": 1}, 5)
     if sys.argv[2] == "deadlocked":
         import ctypes, threading
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
@@ -121,6 +131,9 @@ with Run("run", sys.argv[1]) as run:
         ("default", -signal.SIGTERM),
         ("inside a lock", -signal.SIGTERM),
         ("own", 7),
+        ("chained", 7),
+        ("only where there is none", 7),
+        ("for a while", -signal.SIGTERM),
         ("deadlocked", 143),
     ],
 )

@@ -183,7 +183,8 @@ def action_of(call: Call) -> Any:
 
 
 def on_host(action: Any) -> Any:
-    return action.detach().cpu() if hasattr(action, "detach") else action
+    """A copy, since PyTorch will not resize a tensor that NumPy has seen."""
+    return action.detach().to("cpu", copy=True) if hasattr(action, "detach") else action
 
 
 def size_of(action: Any) -> int:

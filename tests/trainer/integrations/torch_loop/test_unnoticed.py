@@ -97,9 +97,27 @@ scoring = lambda mean: torch.distributions.Exponential(mean, False).log_prob(mea
 print(bool(torch.fx.symbolic_trace(scoring)), threading.active_count() == 1)
 """
 
+GROWING = """
+class Growing(Mine):
+    seen = torch.zeros(4)
+    def reset(self, **_): return self.seen, {}
+    def step(self, action): return self.seen, 1.0, False, False, {}
+rlvitals.attach("job")
+env, policy = Growing(), network(4, 2)
+train(env, policy, torch.optim.SGD(policy.parameters(), 0.1))
+print(len(env.seen.resize_(8)))
+with rlvitals.Run("by hand") as run:
+    run.inputs(env.seen, 1.0, step=1)
+print(len(env.seen.resize_(16)))
+"""
+
 
 def test_variables_pickles_methods_threads_and_memory_are_as_without_us(attached):
     assert attached(UNNOTICED) == ["True"] * 14
+
+
+def test_an_envs_tensors_can_still_be_resized(attached):
+    assert attached(GROWING) == ["8", "16"]
 
 
 COPIES = """
