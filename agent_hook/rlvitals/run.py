@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rlvitals.guest import harmless, say_once
 from rlvitals.protocol import events, signals, wire
 from rlvitals.protocol.facts import Facts
-from rlvitals.recording import arguments, identity, provenance, schedules, termination
+from rlvitals.recording import arguments, identity, provenance, schedules
 from rlvitals.recording.buffer import Mark
 from rlvitals.recording.memory import MemoryProbe
 from rlvitals.recording.options import Options
@@ -181,7 +181,6 @@ class Run:
             say_once("log-values", f"log() takes a dict of numbers, not {type(values).__name__}")
         if len(self._buffer.items) > BACKLOG_ROWS:
             self._attempt.spill()
-        termination.stand_by()
 
     def _place_probe(self, probe: object, step: Any) -> bool:
         whole = self._move_to((self._step or 0) if step is None else step)

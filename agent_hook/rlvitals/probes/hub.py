@@ -13,7 +13,6 @@ import numpy as np
 
 from rlvitals.guest import harmless, report_fault
 from rlvitals.protocol import events
-from rlvitals.recording import termination
 from rlvitals.recording.buffer import Buffer
 
 T = TypeVar("T")
@@ -93,7 +92,6 @@ class Hub:
         if time.monotonic() >= self.due:
             self.drain()
             self.buffer.hurry()
-            termination.stand_by()
 
     def drain_if_overdue(self) -> None:
         if _may_use_mps():

@@ -107,12 +107,8 @@ def _replace(old: int, new: int) -> None:
 def watch() -> None:
     global _watchers
     _watchers += 1
-    stand_by()
-
-
-def stand_by() -> None:
-    """A handler of the script's is left alone. One that it set for a while has displaced ours."""
-    if _watchers > 0 and _stop is None:
+    # Only now: a script that later puts the default back may be on its way to a last checkpoint.
+    if _stop is None:
         _replace(_signal.SIG_DFL, _handler)
 
 

@@ -92,7 +92,7 @@ def test_a_stall_of_any_framework_is_an_alert_with_the_stack(server, monkeypatch
 
 
 SIGNALLED = """
-import os, signal, sys, time
+import os, signal, sys, threading, time
 from rlvitals import Run
 if sys.argv[2] == "own":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
@@ -105,11 +105,13 @@ with Run("run", sys.argv[1]) as run:
     if sys.argv[2] == "only where there is none":
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
-    if sys.argv[2] == "for a while":
-        signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_IGN))
-        run.log({"loss": 1}, 5)
+    if sys.argv[2] == "graceful":
+        signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        for _ in range(6): run.log({"loss": 1}, 5), time.sleep(0.5)
+        sys.exit(7)
     if sys.argv[2] == "deadlocked":
-        import ctypes, threading
+        import ctypes
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
         libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(256)
         libc.pthread_mutex_init(mutex, None)
@@ -133,7 +135,7 @@ with Run("run", sys.argv[1]) as run:
         ("own", 7),
         ("chained", 7),
         ("only where there is none", 7),
-        ("for a while", -signal.SIGTERM),
+        ("graceful", 7),
         ("deadlocked", 143),
     ],
 )
