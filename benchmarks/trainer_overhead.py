@@ -64,16 +64,17 @@ class Thumbnail(BaseFeaturesExtractor):
     """So small a network that the cost of looking at each picture cannot hide behind it."""
 
     def __init__(self, space):
-        super().__init__(space, 3 * 12 * 16)
+        channels, height, width = space.shape
+        super().__init__(space, channels * (height // 40) * (width // 40))
 
     def forward(self, pictures):
         return torch.nn.functional.avg_pool2d(pictures, 40).flatten(1)
 
 
-def cameras(shape, dtype=np.uint8):
+def cameras(shape, dtype=np.uint8, envs=4):
     return lambda **common: PPO(
         "CnnPolicy",
-        make_vec_env(lambda: Screen(shape, dtype), 4, seed=0),
+        make_vec_env(lambda: Screen(shape, dtype), envs, seed=0),
         n_steps=32,
         batch_size=64,
         n_epochs=1,
@@ -101,6 +102,7 @@ CASES = {
         ),
         4096,
     ),
+    "frames": (cameras((4, 84, 84), envs=16), 32_768),
     "cameras": (cameras((3, 480, 640)), 1024),
     "cameras_channels_last": (cameras((480, 640, 3)), 1024),
     "cameras_float": (cameras((3, 480, 640), np.float32), 1024),

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,10 +54,7 @@ class EnvProbe:
         changed = self._changes(new.observations)
         self.has_varied = bool(changed.any())
         fresh_start = np.full(changed.shape, np.nan)
-        for row, env in np.argwhere(new.ended).tolist():
-            start = 0
-            for part in new.observations:
-                start = zlib.crc32((part[row, env] + 0).data, start)  # -0.0 + 0 is 0.0
+        for row, env, start in _starts(new):
             if env in self._latest_starts:
                 fresh_start[row, env] = start != self._latest_starts[env]
             self._latest_starts[env] = start
@@ -126,8 +124,20 @@ class EnvProbe:
         return figures
 
 
+def _starts(new: Transitions) -> Iterator[tuple[int, int, int]]:
+    """The row and env of each episode that begins, and a checksum of its first observation."""
+    rows, envs = new.ended.nonzero()
+    sums = [0] * len(rows)
+    for part in new.observations:
+        firsts = np.add(part[rows, envs], 0, order="C")  # -0.0 + 0 is 0.0
+        sums = [*map(zlib.crc32, firsts, sums)]
+    return zip(rows.tolist(), envs.tolist(), sums, strict=True)
+
+
 def _differ(new: Array, old: Array) -> Array:
     """Along the last axis. A picture is compared eight bytes at a time."""
+    if (in_first := np.not_equal(new[..., 0], old[..., 0])).all():  # as in most envs with physics
+        return np.asarray(in_first)
     are_bytes = new.dtype == old.dtype == np.uint8 and not new.shape[-1] % 8
     if are_bytes and new.flags.c_contiguous and old.flags.c_contiguous:
         new, old = new.view(np.uint64), old.view(np.uint64)

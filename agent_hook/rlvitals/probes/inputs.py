@@ -22,8 +22,8 @@ Array = NDArray[Any]
 # holds no numbers has none.
 Observation = dict[str, Array]
 NUMERIC = "biuf"  # kinds of dtype
-# Copying a larger observation would cost as much as reducing it.
-COPIED_BYTES = 64 * 2**10
+# To copy a larger observation would cost more than is saved by reducing several at once.
+COPIED_BYTES = HELD_BYTES // 4
 # Small tensors that are held between large passing ones split up the heap, and it grows by a large
 # one for each. So the probes are drained once this much has passed.
 PASSING_BYTES = 8 * 2**20
@@ -212,9 +212,8 @@ class InputProbe:
             columns[signals.STEP_REWARD_MEAN] = rewards.mean(axis=1)
         actions = None
         if self._action_bounds is not None:
-            centre, half_range = self._action_bounds
-            actions = _table(taken).reshape(len(steps), -1, len(centre))
-            columns[signals.ACTION_SCALE] = (np.abs(actions - centre) / half_range).max(axis=(1, 2))
+            actions = _table(taken).reshape(len(steps), -1, len(self._action_bounds[0]))
+            columns[signals.ACTION_SCALE] = _furthest(actions, *self._action_bounds)
 
         suspects["reward"] = ~np.isfinite(columns[signals.REWARD_ABS_MAX])
         endings = list(compress(range(len(steps)), terminals if observations else ()))
@@ -308,6 +307,15 @@ def _tables(observations: Sequence[Any]) -> Observation:
     if not isinstance(observations[0], dict):
         return {"": _table(observations)}
     return {key: _table([each[key] for each in observations]) for key in sorted(observations[0])}
+
+
+def _furthest(actions: Array, centre: Array, half_width: Array) -> Array:
+    """For each step, from the centre of the box and in half its widths."""
+    if (centre == centre[0]).all() and (half_width == half_width[0]).all():
+        actions = actions.reshape(len(actions), -1, 1)  # NumPy is slow along a short last axis
+    low, high = actions.min(axis=1), actions.max(axis=1)
+    furthest: Array = (np.maximum(high - centre, centre - low) / half_width).max(axis=1)
+    return furthest
 
 
 def _ends(truncations: Sequence[Any], shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -232,10 +232,17 @@ class GaussianProbe(TensorProbe):
 
     def reduce(self, tables: list[Tensor]) -> Reduced:
         means, stds = map(_by_env, tables)
-        reduced = {signals.NONFINITE_LOGITS: (~(means.isfinite() & stds.isfinite())).sum((1, 2))}
-        reduced[signals.STD_MIN], reduced[signals.STD_MIN_ACTION] = stds.amin(1).min(1)
-        reduced[signals.STD_MAX], reduced[signals.STD_MAX_ACTION] = stds.amax(1).max(1)
-        return reduced
+        if means.is_cpu and (means.sum() + stds.sum()).isfinite():
+            bad = means.new_zeros(len(means))
+        else:
+            bad = (~(means.isfinite() & stds.isfinite())).sum((1, 2))
+        return {
+            signals.NONFINITE_LOGITS: bad,
+            signals.STD_MIN: stds.amin((1, 2)),
+            signals.STD_MAX: stds.amax((1, 2)),
+            signals.STD_MIN_ACTION: stds[-1].amin(0).argmin().expand(len(stds)),
+            signals.STD_MAX_ACTION: stds[-1].amax(0).argmax().expand(len(stds)),
+        }
 
     def emit(self, out: Buffer, steps: Any, columns: dict[str, Any]) -> None:
         which = (signals.STD_MIN_ACTION, signals.STD_MAX_ACTION)

@@ -33,6 +33,14 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
+def _as_array(value: Any) -> Any:
+    """Without the copy that a script's own tensor needs."""
+    if not hasattr(value, "detach"):
+        return value
+    is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
+    return (value.float() if is_narrow else value).numpy()
+
+
 def _next_event(device: Any) -> Any:
     import torch
 
@@ -61,7 +69,7 @@ class Transit:
         return _mapped(fitting, observation) if is_on_gpu(observation) else observation
 
     def send(self, measure: Callable[..., object], observation: Any, *others: Any) -> None:
-        """`measure` gets them as they are now."""
+        """`measure` gets them as they are now, and the observation's tensors as arrays."""
         devices = set()
 
         def copied(value: Any) -> Any:
@@ -84,10 +92,10 @@ class Transit:
             while under_way and (
                 len(under_way) > may_remain or all(each.query() for each in under_way[0][0])
             ):
-                arrivals, measure, values = under_way.popleft()
+                arrivals, measure, (observation, *others) = under_way.popleft()
                 for each in arrivals:
                     each.synchronize()
-                measure(*values)
+                measure(_mapped(_as_array, observation), *others)
             # A large observation hastens the drain for the heap's sake, but these are not on it.
             hub.due = due
 

@@ -19,7 +19,7 @@ from rlvitals.integrations.sb3.description import describe
 from rlvitals.probes import gradients
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.inputs import InputProbe, leaves
-from rlvitals.probes.outputs import LogitProbe
+from rlvitals.probes.outputs import GaussianProbe, LogitProbe
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 from support.models import (
@@ -519,3 +519,18 @@ def test_a_finite_mask_after_a_wide_gap_is_no_underflow():
 
     blocks = [block for contents in buffer.take(1000) for block in contents.blocks]
     assert blocks[0].columns[signals.LOGIT_GAP].tolist() == [60, 1]
+
+
+@pytest.mark.parametrize("mean", [0.0, 3e38, np.nan])
+def test_the_narrowest_and_widest_actions_are_named_as_they_last_were(mean):
+    hub = Hub(Buffer(), lambda: 99)
+    hub.probes.append(probe := GaussianProbe(hub))
+    for step, stds in enumerate(([[0.1, 9, 1], [1, 1, 1]], [[2, 1, 1], [1, 1, 0.5]])):
+        probe.add(step, torch.full((2, 3), mean), torch.tensor(stds))
+    hub.drain()
+
+    blocks = [block for contents in hub.buffer.take(1000) for block in contents.blocks]
+    found = {name: list(values) for block in blocks for name, values in block.columns.items()}
+    assert (found[signals.STD_MIN_ACTION], found[signals.STD_MAX_ACTION]) == ([2], [0])
+    assert found[signals.STD_MAX] == [9, 2]
+    assert found[signals.NONFINITE_LOGITS] == [6 * np.isnan(mean)] * 2
