@@ -4,15 +4,13 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rlvitals.probes.arrays import Array
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
-
-Array = NDArray[Any]
 
 # A period is this many steps of each env. It grows with the run, since all this moves slowly.
 SHORTEST_PERIOD, LONGEST_PERIOD, PERIODS_BEFORE_GROWTH = 64, 256, 64

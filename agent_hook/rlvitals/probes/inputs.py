@@ -1,27 +1,22 @@
 """Observations, rewards and actions."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from numpy.typing import NDArray
 
 from rlvitals.guest import harmless
+from rlvitals.probes.arrays import Array, Observation, by_key
 from rlvitals.probes.envs import EnvProbe, Transitions
 from rlvitals.probes.hub import HELD_BYTES, Hub, take_all, take_columns
 from rlvitals.protocol import events, signals
-from rlvitals.recording.buffer import PLAIN_NUMBERS, Buffer
+from rlvitals.recording.buffer import Buffer
 from rlvitals.recording.memory import release_free_heap
 
-Array = NDArray[Any]
-# Each array has the envs on its first axis. A plain observation has the one key "", and one that
-# holds no numbers has none.
-Observation = dict[str, Array]
-NUMERIC = "biuf"  # kinds of dtype
 # To copy a larger observation would cost more than is saved by reducing several at once.
 COPIED_BYTES = HELD_BYTES // 4
 # Small tensors that are held between large passing ones split up the heap, and it grows by a large
@@ -29,10 +24,6 @@ COPIED_BYTES = HELD_BYTES // 4
 PASSING_BYTES = 8 * 2**20
 # What is left of that is given back to the system once this much has passed.
 RELEASE_BYTES = 64 * 2**20
-# A nest of single numbers that is larger than both of these, such as a board of tuples, is read as
-# one array. One for each number would take milliseconds.
-FEW_PARTS, MOST_NAMED_NUMBERS = 8, 64
-_SCALARS, _IGNORED = PLAIN_NUMBERS | {np.bool_}, (str, type(None))
 _CELLS = 10  # that `InputProbe.add` holds for a step
 _COUNTED_IN: dict[events.Spoilt, str] = {
     "observation": signals.NONFINITE_OBS,
@@ -53,49 +44,6 @@ class _Step(NamedTuple):
     @classmethod
     def of(cls, step: int, seen: Any, reward: Any, action: Any, raw: Any, terminal: Any) -> "_Step":
         return cls(step, by_key(seen), reward, action, raw and (by_key(raw[0]), raw[1]), terminal)
-
-
-def by_key(observation: Any, copy: bool = False) -> Observation:
-    convert: Any = np.array if copy else np.asarray
-    if isinstance(observation, dict):
-        return {key: convert(part) for key, part in observation.items()}
-    return {"": convert(observation)}
-
-
-def leaves(
-    value: Any, to_array: Callable[[Any], Array] = np.asarray, key: str = ""
-) -> Iterator[tuple[str, Array]]:
-    """The parts of a nested observation, by their paths. Text and the like are left out."""
-    if isinstance(value, dict | tuple) and len(value) > FEW_PARTS:
-        numbers: list[Any] = []
-        value = numbers if _gather(value, numbers) and len(numbers) > MOST_NAMED_NUMBERS else value
-    if isinstance(value, Mapping | tuple):
-        for name, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(part, to_array, f"{key}/{name}".lstrip("/"))
-        return
-    try:
-        if (array := to_array(value)).dtype == object and array.ndim:
-            array = np.array(array.tolist())
-    except ValueError:  # a list of things of several shapes
-        return
-    if array.dtype.kind in NUMERIC and array.size:
-        yield key, array
-
-
-def _gather(nest: Any, numbers: list[Any]) -> bool:
-    """False if it holds more than single numbers and text. A list may be one for each env."""
-    for part in nest.values() if isinstance(nest, dict) else nest:
-        if (kind := type(part)) in _SCALARS:
-            numbers.append(part)
-        elif not (_gather(part, numbers) if kind in (dict, tuple) else kind in _IGNORED):
-            return False
-    return True
-
-
-def centre_and_half_width(low: Array, high: Array) -> tuple[Array, Array]:
-    """Of each dimension of a box, as `InputProbe` takes them. One with no width counts as 1."""
-    low, high = (np.ravel(each).astype(float) / 2 for each in (low, high))
-    return low + high, np.where(high > low, high - low, 1.0)
 
 
 class InputProbe:

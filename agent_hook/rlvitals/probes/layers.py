@@ -3,19 +3,17 @@
 import statistics
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlvitals.guest import harmless
+from rlvitals.probes.arrays import Array
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 
-Array = NDArray[Any]
 # Where tanh reaches 0.99.
 SQUASHED_EDGE = 2.65
 

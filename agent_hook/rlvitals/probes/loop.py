@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlvitals.probes.arrays import leaves
 from rlvitals.probes.captures import hook_captures
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.gradients import GradientProbe
 from rlvitals.probes.hub import Hub
-from rlvitals.probes.inputs import InputProbe, leaves
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.outputs import LogitProbe
 from rlvitals.probes.transit import Transit, is_on_gpu
 from rlvitals.recording.attempt import Attempt

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from rlvitals.guest import harmless
+from rlvitals.probes.arrays import Observation, by_key
 from rlvitals.probes.hub import Hub, Schedule, take_all
-from rlvitals.probes.inputs import Observation, by_key
 from rlvitals.protocol import events, signals
 from rlvitals.recording.buffer import Buffer
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rlvitals.probes import inputs
+from rlvitals.probes.arrays import centre_and_half_width
 from rlvitals.probes.envs import SHORTEST_PERIOD, EnvProbe
 from rlvitals.probes.hub import Hub
 from rlvitals.protocol import signals
@@ -42,7 +43,7 @@ def noise(width, seed=0):
     ("low", "high"), [([-2] * 3, [2] * 3), ([0] * 3, [1] * 3), ([-9, 0, 1], [9, 1, 2])]
 )
 def test_the_action_that_is_furthest_out_is_found_in_any_box(low, high):
-    centre, half = bounds = inputs.centre_and_half_width(np.array(low), np.array(high))
+    centre, half = bounds = centre_and_half_width(np.array(low), np.array(high))
     actions = noise(3, seed=1)
     actions[7, 3, 1] = np.nan
     expected = (abs(actions - centre) / half).max(axis=(1, 2))

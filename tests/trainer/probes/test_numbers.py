@@ -17,8 +17,9 @@ from torch.nn.utils import clip_grad_norm_
 from rlvitals import Run, VitalsCallback
 from rlvitals.integrations.sb3.description import describe
 from rlvitals.probes import gradients
+from rlvitals.probes.arrays import leaves
 from rlvitals.probes.hub import Hub
-from rlvitals.probes.inputs import InputProbe, leaves
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 
 from rlvitals.integrations.watch import EPISODES, INPUTS, Watch
+from rlvitals.probes.arrays import NUMERIC, Array, Observation, centre_and_half_width, leaves
 from rlvitals.probes.envs import EnvProbe
-from rlvitals.probes.inputs import (
-    NUMERIC,
-    Array,
-    InputProbe,
-    Observation,
-    centre_and_half_width,
-    leaves,
-)
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer
 

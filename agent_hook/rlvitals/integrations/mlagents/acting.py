@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlvitals.integrations.watch import OUTPUTS, Watch
-from rlvitals.probes.inputs import Array
+from rlvitals.probes.arrays import Array
 from rlvitals.probes.layers import HiddenProbe, SaturationProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe
 from rlvitals.protocol.facts import Facts

@@ -15,9 +15,10 @@ import numpy as np
 from rlvitals.integrations.mlagents.acting import Acting, bounds_of, padded
 from rlvitals.integrations.mlagents.description import observation_keys
 from rlvitals.integrations.watch import EPISODES, INPUTS, Watch
+from rlvitals.probes.arrays import Array
 from rlvitals.probes.envs import EnvProbe, Transitions
 from rlvitals.probes.hub import HELD_BYTES, take_all
-from rlvitals.probes.inputs import Array, InputProbe
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts
 from rlvitals.recording.buffer import Buffer

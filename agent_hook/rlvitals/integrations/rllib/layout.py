@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from rlvitals.probes.arrays import Array
+
 Path = tuple[Any, ...]
 
 _SQUASHED = "SquashedGaussian"

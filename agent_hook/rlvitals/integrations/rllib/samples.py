@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 
-from rlvitals.integrations.rllib.layout import Array, Layout, columns
+from rlvitals.integrations.rllib.layout import Layout, columns
+from rlvitals.probes.arrays import Array, centre_and_half_width
 from rlvitals.probes.hub import Hub, Probe
-from rlvitals.probes.inputs import InputProbe, centre_and_half_width
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.layers import SaturationProbe
 from rlvitals.probes.outputs import GaussianProbe, LogitProbe
 from rlvitals.protocol import events, signals

@@ -14,8 +14,8 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from torch import Tensor, nn
 
+from rlvitals.probes.arrays import centre_and_half_width
 from rlvitals.probes.compiled import eager
-from rlvitals.probes.inputs import centre_and_half_width
 from rlvitals.probes.layers import has_normalising_layer
 from rlvitals.probes.mismatch import layer_that_differs_in_training
 from rlvitals.protocol import events, wire

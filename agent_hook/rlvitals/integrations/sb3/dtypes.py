@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rlvitals.guest import harmless
 from rlvitals.integrations.sb3.description import observation_parts
-from rlvitals.probes.inputs import by_key
+from rlvitals.probes.arrays import by_key
 from rlvitals.probes.shadow import Shadow
 from rlvitals.protocol import events
 from rlvitals.recording.buffer import Buffer

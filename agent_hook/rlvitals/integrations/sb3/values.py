@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rlvitals.guest import harmless
+from rlvitals.probes.arrays import Array
 from rlvitals.probes.hub import Hub, take_all
-from rlvitals.probes.inputs import Array
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 

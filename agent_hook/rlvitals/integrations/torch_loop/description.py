@@ -9,7 +9,7 @@ import numpy as np
 
 from rlvitals.integrations.torch_loop import steps
 from rlvitals.integrations.torch_loop.script import TOTAL_STEPS
-from rlvitals.probes.inputs import Observation
+from rlvitals.probes.arrays import Observation
 from rlvitals.protocol import events, wire
 from rlvitals.protocol.facts import Facts
 

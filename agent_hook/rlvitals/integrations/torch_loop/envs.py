@@ -12,9 +12,10 @@ from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
 from rlvitals.integrations.torch_loop.steps import Step
+from rlvitals.probes.arrays import Array, Observation
 from rlvitals.probes.envs import EnvProbe
 from rlvitals.probes.hub import Hub, take_all
-from rlvitals.probes.inputs import Array, InputProbe, Observation
+from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.transit import Transit
 from rlvitals.protocol import events
 from rlvitals.protocol.facts import Facts

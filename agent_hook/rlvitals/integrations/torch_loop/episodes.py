@@ -12,8 +12,8 @@ import numpy as np
 
 from rlvitals.integrations.torch_loop import steps
 from rlvitals.integrations.torch_loop.steps import Step
+from rlvitals.probes.arrays import Array
 from rlvitals.probes.hub import take_all
-from rlvitals.probes.inputs import Array
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
-from rlvitals.probes.inputs import NUMERIC, Array, Observation, leaves
+from rlvitals.probes.arrays import NUMERIC, Array, Observation, leaves
 from rlvitals.probes.transit import is_on_gpu
 from rlvitals.recording.buffer import PLAIN_NUMBERS
 
