@@ -19,6 +19,23 @@ FEW_PARTS, MOST_NAMED_NUMBERS = 8, 64
 _SCALARS, _IGNORED = PLAIN_NUMBERS | {np.bool_}, (str, type(None))
 
 
+def on_host(value: Any) -> Any:
+    """A tensor is copied, since PyTorch will not resize one that NumPy has seen."""
+    return value.detach().to("cpu", copy=True) if hasattr(value, "detach") else value
+
+
+def viewed(value: Any) -> Any:
+    """A tensor of our own as an array, and anything else as it is."""
+    if not hasattr(value, "is_cpu"):
+        return value
+    is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
+    return (value.float() if is_narrow else value).numpy()
+
+
+def as_array(value: Any) -> Array:
+    return np.asarray(viewed(on_host(value)) if hasattr(value, "is_cpu") else value)
+
+
 def by_key(observation: Any, copy: bool = False) -> Observation:
     convert: Any = np.array if copy else np.asarray
     if isinstance(observation, dict):

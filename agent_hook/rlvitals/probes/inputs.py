@@ -22,7 +22,7 @@ COPIED_BYTES = HELD_BYTES // 4
 # Small tensors that are held between large passing ones split up the heap, and it grows by a large
 # one for each. So the probes are drained once this much has passed.
 PASSING_BYTES = 8 * 2**20
-# What is left of that is given back to the system once this much has passed.
+# What is free of the heap is given back to the system once this much has passed.
 RELEASE_BYTES = 64 * 2**20
 _CELLS = 10  # that `InputProbe.add` holds for a step
 _COUNTED_IN: dict[events.Spoilt, str] = {
@@ -67,7 +67,7 @@ class InputProbe:
         self._latest: tuple[Any, ...] = ()  # for the arrays' shapes
         self._keep: Callable[[Any], Any] = self._keep_first
         self._reduced = Buffer()
-        self._most_cells = self._passing_bytes = self._passed = self._unreleased = 0
+        self._most_cells = self._step_bytes = self._passed = self._unreleased = 0
         self._raw_was_bad = {"observation": False, "reward": False}
 
     def add(
@@ -94,6 +94,8 @@ class InputProbe:
             taken, taken_as = action.tobytes(), action.dtype
         if raw:
             raw = self._keep(raw[0]), np.array(raw[1])
+        if terminal and self._most_cells:
+            terminal = {env: by_key(last, copy=True) for env, last in terminal.items()}
         self._latest, cells = (observation, reward, action), self._pending
         cells += (
             step, seen, seen_as, reward.tobytes(), reward.dtype, taken, taken_as,
@@ -102,10 +104,15 @@ class InputProbe:
         if len(cells) >= self._most_cells:
             with self._hub.lock, np.errstate(all="ignore"):
                 self._reduce()
-            self._passed += self._passing_bytes
-            self._unreleased += self._passing_bytes
+            self._passed += 0 if self._most_cells else self._step_bytes
             if self._passed >= PASSING_BYTES:
                 self._hub.due = min(self._hub.due, time.monotonic())
+
+    def change_shape(self) -> None:
+        """Call before a step with other keys, shapes or envs than the last."""
+        with self._hub.lock, np.errstate(all="ignore"):
+            self._reduce()
+        self._keep, self._most_cells = self._keep_first, 0
 
     @harmless
     def before_update(self) -> None:
@@ -116,9 +123,9 @@ class InputProbe:
 
     def _keep_first(self, observation: Any) -> Any:
         """Settles how all are kept."""
-        size = sum(part.nbytes for part in by_key(observation).values())
+        size = self._step_bytes = sum(part.nbytes for part in by_key(observation).values())
         if size > COPIED_BYTES:
-            self._keep, self._passing_bytes = by_key, size
+            self._keep = by_key
         else:
             self._keep = partial(by_key, copy=True) if isinstance(observation, dict) else np.array
             self._most_cells = _CELLS * (HELD_BYTES // max(1, size))
@@ -143,6 +150,7 @@ class InputProbe:
         if not self._pending:
             return
         steps, *arrays, raws, terminals, truncations = take_columns(self._pending, _CELLS)
+        self._unreleased += len(steps) * self._step_bytes
         seen, given, taken = map(_thawed, arrays[::2], arrays[1::2], self._latest)
         observations, rewards = _tables(seen), _table(given)
         columns: dict[str, Array] = {}

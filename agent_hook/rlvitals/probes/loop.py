@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from rlvitals.probes.arrays import leaves
+from rlvitals.probes.arrays import as_array, leaves
 from rlvitals.probes.captures import hook_captures
 from rlvitals.probes.compiled import is_traced
 from rlvitals.probes.gradients import GradientProbe
@@ -27,6 +26,7 @@ class LoopProbes:
         self.hub = Hub(attempt.buffer, counter)
         self.hub.outputs_may_change = False  # `logits` has copied them
         self._inputs, self._logits = InputProbe(self.hub), LogitProbe(self.hub)
+        self._shapes: object = None  # of the latest inputs
         self._gradients = GradientProbe(self.hub)
         self._optimizers, self._has_logits = 0, False
         self._transit = Transit(self.hub, attempt.note)
@@ -65,23 +65,19 @@ class LoopProbes:
         self.hub.drain_if_due()
 
     def _add_inputs(self, step: int, observation: Any, reward: Any) -> None:
-        rewards = _on_host(reward)
+        rewards = as_array(reward)
         if isinstance(observation, Mapping) or observation is None:
-            arrays = dict(leaves(observation, _on_host))
+            arrays = dict(leaves(observation, as_array))
         else:
-            arrays = {"": _on_host(observation)}
+            arrays = {"": as_array(observation)}
         if rewards.ndim == 0:  # one env
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
+        shapes = {key: part.shape for key, part in arrays.items()}, rewards.shape
+        if shapes != self._shapes:
+            self._inputs.change_shape()
+            self._shapes = shapes
         self._inputs.add(step, arrays, rewards.astype(float))
 
     def _end(self, *_: object) -> None:
         self._gradients.remove()
         self.hub.drain()
-
-
-def _on_host(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return np.asarray(value)
-    # A copy, since PyTorch will not resize a tensor that NumPy has seen.
-    dtype = torch.float32 if value.dtype is torch.bfloat16 else value.dtype
-    return value.detach().to("cpu", dtype, copy=True).numpy()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals.guest import harmless
+from rlvitals.probes.arrays import viewed
 from rlvitals.probes.hub import Hub
 from rlvitals.recording.buffer import Buffer
 
@@ -31,14 +32,6 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, tuple | list):
         return (list if isinstance(value, list) else tuple)(_mapped(change, x) for x in value)
     return change(value)
-
-
-def _as_array(value: Any) -> Any:
-    """Without the copy that a script's own tensor needs."""
-    if not hasattr(value, "detach"):
-        return value
-    is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
-    return (value.float() if is_narrow else value).numpy()
 
 
 def _next_event(device: Any) -> Any:
@@ -95,7 +88,7 @@ class Transit:
                 arrivals, measure, (observation, *others) = under_way.popleft()
                 for each in arrivals:
                     each.synchronize()
-                measure(_mapped(_as_array, observation), *others)
+                measure(_mapped(viewed, observation), *others)
             # A large observation hastens the drain for the heap's sake, but these are not on it.
             hub.due = due
 

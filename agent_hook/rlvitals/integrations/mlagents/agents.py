@@ -32,7 +32,7 @@ class Agents:
         self._watch, self._bounds = watch, bounds_of(facts)
         self._keys = observation_keys(learner.policy.behavior_spec)
         self._inputs, self._width = InputProbe(watch.hub, None, self._bounds), 0
-        self._reduced, self._formation = Buffer(), Formation(watch)
+        self._formation = Formation(watch)
         self._teams = self._unread_bytes = 0
         self._places = itertools.count()
         self._unread: deque[Callable[[], None]] = deque()
@@ -93,9 +93,7 @@ class Agents:
         if (count := len(rewards)) > self._width or (
             count < self._width and not all(np.isfinite(part).all() for part in (rewards, *parts))
         ):
-            with self._watch.hub.lock, np.errstate(all="ignore"):
-                self._inputs.drain(self._reduced)
-                self._inputs = InputProbe(self._watch.hub, None, self._bounds)
+            self._inputs.change_shape()
             self._width = count
         width, actions = self._width, None
         if self._bounds:
@@ -110,7 +108,6 @@ class Agents:
 
     def drain(self, out: Buffer) -> None:
         self._read()
-        out.items.extend(take_all(self._reduced.items))
         self._inputs.drain(out)
 
 

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rlvitals.integrations.torch_loop.steps import on_host
-from rlvitals.probes.arrays import Array, centre_and_half_width
+from rlvitals.probes.arrays import Array, centre_and_half_width, on_host
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlvitals.guest import harmless
-from rlvitals.integrations.torch_loop import steps
+from rlvitals.probes.arrays import on_host
 from rlvitals.protocol import events
 from rlvitals.recording import crashes
 
@@ -66,6 +66,5 @@ class Failures:
 @harmless  # a GPU that has failed gives none
 def _listed(actions: list[tuple[int, Any]]) -> list[events.TakenAction]:
     return [
-        events.TakenAction(step, crashes.listed(steps.on_host(action), None))
-        for step, action in actions
+        events.TakenAction(step, crashes.listed(on_host(action), None)) for step, action in actions
     ]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlvitals.integrations.torch_loop.env_hooks import Call
-from rlvitals.probes.arrays import NUMERIC, Array, Observation, leaves
+from rlvitals.probes.arrays import NUMERIC, Array, Observation, as_array, leaves, on_host
 from rlvitals.probes.transit import is_on_gpu
 from rlvitals.recording.buffer import PLAIN_NUMBERS
 
@@ -169,7 +169,7 @@ def _is_info(value: Any) -> bool:
 
 
 def read_observation(observation: Any, is_batch: bool) -> Observation:
-    if type(observation) is np.ndarray and observation.dtype.kind in NUMERIC:
+    if type(observation) is np.ndarray and observation.dtype.kind in NUMERIC and observation.size:
         return {"": observation if is_batch else observation[None]}
     if is_batch and isinstance(observation, np.ndarray) and observation.dtype == object:
         rows = [dict(leaves(row, _array)) for row in observation]
@@ -180,11 +180,6 @@ def read_observation(observation: Any, is_batch: bool) -> Observation:
 
 def action_of(call: Call) -> Any:
     return call.args[0] if call.args else next(iter(call.kwargs.values()), None)
-
-
-def on_host(action: Any) -> Any:
-    """A copy, since PyTorch will not resize a tensor that NumPy has seen."""
-    return action.detach().to("cpu", copy=True) if hasattr(action, "detach") else action
 
 
 def size_of(action: Any) -> int:
@@ -202,7 +197,7 @@ def _array(value: Any) -> Array:
         return np.asarray(value)
     if not (value.is_cpu or value.is_cuda):
         raise Unreadable("its tensors are on a device that every step would have to wait for")
-    return np.asarray(on_host(value.float() if value.is_floating_point() else value))
+    return as_array(value)
 
 
 def _envs_of(call: Call, position: int, info: Any) -> Sequence[int] | None:
