@@ -531,6 +531,17 @@ def test_a_trend_that_fits_badly_gets_no_forecast():
     assert "At this rate" not in alert.summary
 
 
+@pytest.mark.parametrize("last_step", [840, 5000])
+def test_one_huge_observation_is_told_at_its_step_with_its_own_feature(last_step):
+    steps = np.arange(1, last_step + 1)
+    series = {
+        s.OBS_ABS_MAX: Points(steps, np.where(steps == 840, 1e30, 1.0)),
+        s.OBS_LARGEST_FEATURE: Points(steps, np.where(steps == 840, 1.0, 2.0)),
+    }
+    (alert,) = judge(series, traits(observation_shapes=[["", [3]]]))
+    assert (alert.step, alert.title) == (840, "Observation obs[1] is out of scale")
+
+
 def test_the_growing_feature_is_named():
     shapes = traits(observation_shapes=[["camera", [2, 2]], ["wallet", [3]]])
     series = {s.OBS_ABS_MAX: curve(compounding(1000)), s.OBS_LARGEST_FEATURE: flat(6, every=500)}

@@ -1,6 +1,7 @@
 """Observations or rewards that grow by orders of magnitude."""
 
 import math
+from collections import deque
 from typing import ClassVar
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from rlvitals.protocol import signals
 from rlvitals.protocol.facts import Setting
+from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules import need, stretches
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings, Severity
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -27,6 +29,13 @@ class ScaleSettings(RuleSettings):
     )
 
 
+def _overflowing(points: Points) -> deque[tuple[int, float]]:
+    if not (is_huge := points.values >= SQUARE_OVERFLOWS).any():
+        return deque()
+    is_huge &= np.isfinite(points.values)
+    return deque(zip(points.steps[is_huge].tolist(), points.values[is_huge].tolist(), strict=True))
+
+
 class _InputScale(Rule):
     Settings = ScaleSettings
     consults: ClassVar[tuple[str, ...]] = (signals.EPISODE_LENGTH, signals.OBS_LARGEST_FEATURE)
@@ -43,19 +52,25 @@ class _InputScale(Rule):
         # A network copes with anything of order 1, however small it began.
         early = 8 if window.attempt.facts.counts_env_steps else stretches.EARLY_STRETCHES
         trend = Trend(self.state, floor=1.0, early=early)
-        for step, peak in stretches.peaks(self.state, window.points(self.reads[0]), window):
+        points = window.points(self.reads[0])
+        huge = _overflowing(points)
+        for step, peak in stretches.peaks(self.state, points, window):
+            while huge and huge[0][0] <= step:
+                self._report_overflow(*huge.popleft(), window)
             if peak <= 0:  # a stretch without a reward says nothing about their size
                 continue
             trend.add(step, peak)
             self.resolve_if_quiet(step)
             if peak >= SQUARE_OVERFLOWS and "" not in self.open:
-                self._report_overflow(step, peak, window)
-            elif min(peak / trend.baseline, peak) >= NEAR_OVERFLOW and trend.growth >= 10:
+                continue
+            if min(peak / trend.baseline, peak) >= NEAR_OVERFLOW and trend.growth >= 10:
                 self._report(trend, window, "critical")
             elif "" not in self.open and self._is_runaway(trend, window):
                 self._report(trend, window, "warning")
             elif trend.growth < math.sqrt(self.settings.factor):
                 self.back_to_normal(step)
+        while huge:
+            self._report_overflow(*huge.popleft(), window)
 
     def _is_runaway(self, trend: Trend, window: Window) -> bool:
         factor = self.settings.factor
@@ -74,10 +89,12 @@ class _InputScale(Rule):
         return never_resets or bool(line and line.rises_steadily) or trend.growth >= 10 * factor
 
     def _report_overflow(self, step: int, peak: float, window: Window) -> None:
-        """One such value is enough, whatever came before."""
+        """One such value is enough, and the crash may come before its stretch is over."""
+        if "" in self.open:
+            return
         self.note_occurrence(step, OVERFLOW_QUIET_STEPS, "overflow")
         if "overflow" not in self.open:
-            title, subject = self.subject(window, step)
+            title, subject = self.subject(window, step + 1)
             self.fire(
                 step,
                 "critical",
