@@ -542,6 +542,21 @@ def test_one_huge_observation_is_told_at_its_step_with_its_own_feature(last_step
     assert (alert.step, alert.title) == (840, "Observation obs[1] is out of scale")
 
 
+@pytest.mark.parametrize("row", [0, 60, 127])
+def test_a_huge_reward_stays_open_until_its_rollout_is_trained_on(row):
+    steps = 256 * np.arange(1, 3 * 128)
+    series = {s.REWARD_ABS_MAX: Points(steps, np.where(steps == steps[row], 1e30, 1.0))}
+    fired, resolved = judge(series, hyper(n_steps=128, n_envs=256))
+    assert fired.step == steps[row] and resolved.step > steps[127]
+
+
+def test_a_second_huge_reward_is_told_though_none_came_between():
+    steps = np.arange(1, 32_000)
+    series = {s.REWARD_ABS_MAX: Points(steps, np.isin(steps, [1000, 30_000]) * 1e30)}
+    told = [finding.step for finding in judge(series) if finding.severity]
+    assert told == [1000, 30_000]
+
+
 def test_the_growing_feature_is_named():
     shapes = traits(observation_shapes=[["camera", [2, 2]], ["wallet", [3]]])
     series = {s.OBS_ABS_MAX: curve(compounding(1000)), s.OBS_LARGEST_FEATURE: flat(6, every=500)}

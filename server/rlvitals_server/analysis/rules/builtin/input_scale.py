@@ -90,9 +90,13 @@ class _InputScale(Rule):
 
     def _report_overflow(self, step: int, peak: float, window: Window) -> None:
         """One such value is enough, and the crash may come before its stretch is over."""
+        self.resolve_if_quiet(step)
         if "" in self.open:
             return
-        self.note_occurrence(step, OVERFLOW_QUIET_STEPS, "overflow")
+        # It does its harm in the update, which may be a whole rollout away.
+        rows = window.attempt.count(Setting.ROLLOUT_STEPS, 10**6) or stretches.STRETCH_STEPS_PER_ENV
+        rollout = rows * (window.attempt.count(Setting.ENVS, 10**6) or 1)
+        self.note_occurrence(step, rollout + OVERFLOW_QUIET_STEPS, "overflow")
         if "overflow" not in self.open:
             title, subject = self.subject(window, step + 1)
             self.fire(
