@@ -37,10 +37,14 @@ def as_array(value: Any) -> Array:
 
 
 def by_key(observation: Any, copy: bool = False) -> Observation:
-    convert: Any = np.array if copy else np.asarray
+    convert: Any = _copied if copy else np.asarray
     if isinstance(observation, dict):
         return {key: convert(part) for key, part in observation.items()}
     return {"": convert(observation)}
+
+
+def _copied(part: Any) -> Array:
+    return np.array(part if type(part) is np.ndarray else as_array(part))  # NumPy warns of a tensor
 
 
 def leaves(

@@ -65,11 +65,10 @@ class LoopProbes:
         self.hub.drain_if_due()
 
     def _add_inputs(self, step: int, observation: Any, reward: Any) -> None:
-        rewards = as_array(reward)
-        if isinstance(observation, Mapping) or observation is None:
-            arrays = dict(leaves(observation, as_array))
-        else:
-            arrays = {"": as_array(observation)}
+        if not (rewards := as_array(reward)).size:  # no agent is left
+            return
+        is_nested = isinstance(observation, Mapping)  # a tuple has one for each env
+        arrays = dict(leaves(observation if is_nested else as_array(observation), as_array))
         if rewards.ndim == 0:  # one env
             rewards, arrays = rewards[None], {key: part[None] for key, part in arrays.items()}
         shapes = {key: part.shape for key, part in arrays.items()}, rewards.shape

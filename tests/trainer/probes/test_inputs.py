@@ -107,3 +107,20 @@ def test_the_heap_is_trimmed_after_observations_of_any_size(monkeypatch):
         probe.add(step, seen, np.zeros(ENVS))
         probe.drain(Buffer()), probe.before_update()
     assert trims == [3, 6]
+
+
+@pytest.mark.parametrize("empty_at", [1, 3, 6])
+@pytest.mark.parametrize(
+    "empty", [(np.zeros((0, 3)), np.zeros(0)), (np.zeros((0, 3)), 0)], ids=["agents", "points"]
+)
+def test_an_empty_step_costs_no_other(empty, empty_at):
+    with Run("loop", NO_SERVER) as run:
+        for step in range(1, 7):
+            run.inputs(*(empty if step == empty_at else (np.full(3, step), 0)), step=step)
+    assert Spooled()["obs_max"].tolist() == [step for step in range(1, 7) if step != empty_at]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_last_observation_may_be_a_tensor():
+    series = read(noise(4), lasts=lambda step: {2: torch.full((4,), torch.nan if step == 9 else 0)})
+    assert np.flatnonzero(series[signals.NONFINITE_OBS]).tolist() == [9]
