@@ -44,7 +44,7 @@ def by_key(observation: Any, copy: bool = False) -> Observation:
 
 
 def _copied(part: Any) -> Array:
-    return np.array(part if type(part) is np.ndarray else as_array(part))  # NumPy warns of a tensor
+    return np.array(as_array(part))  # `np.array` alone warns of a tensor
 
 
 def leaves(

@@ -67,6 +67,11 @@ class Setup:
         value = self.setting(setting)
         return int(value) if value and 1 <= value <= most else None
 
+    def rollout_steps(self, if_unknown: int = 0) -> float:
+        """Over all envs. `if_unknown` stands in for the steps of each."""
+        in_each = self.setting(Setting.ROLLOUT_STEPS) or if_unknown
+        return in_each * (self.setting(Setting.ENVS) or 1)
+
     def stated(self, setting: Setting) -> str:
         """Its name, with the run's own value if that is known."""
         name, value = self.name_of(setting), self.setting(setting)

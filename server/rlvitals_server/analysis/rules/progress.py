@@ -245,7 +245,7 @@ def _by_length(state: dict[str, Any], returns: Curve, step: int) -> Standing | N
 
 def _has_had_time(state: dict[str, Any], step: int, curve: Curve, window: Window) -> bool:
     attempt, start = window.attempt, state["start"]
-    rollout = (attempt.setting(Setting.ROLLOUT_STEPS) or 0) * (attempt.setting(Setting.ENVS) or 1)
+    rollout = attempt.rollout_steps()
     warm_up = attempt.setting(Setting.WARM_UP) or 0
     learning_for = step - start - warm_up
     if attempt.facts.counts_env_steps and learning_for < max(1, FEWEST_UPDATES * rollout):

@@ -99,9 +99,7 @@ class CrashLoop(Rule):
             return BAD_LUCK if gap <= self.settings.progress_steps else 0
         if gap <= self.settings.progress_steps:
             return 1
-        rollout = (window.attempt.setting(Setting.ROLLOUT_STEPS) or 0) * (
-            window.attempt.setting(Setting.ENVS) or 1
-        )
+        rollout = window.attempt.rollout_steps()
         # Going back to one checkpoint and dying at one spot takes many steps, and gains nothing.
         no_update = last["updates"] is not None and last["updates"] == event.data.updates
         if not last["updates"] and window.attempt.setting(Setting.WARM_UP):

@@ -18,6 +18,7 @@ from rlvitals_server.analysis.rules.window import Window
 from rlvitals_server.text import number
 
 OVERFLOW_QUIET_STEPS = 5000
+LONGEST_ROLLOUT = 10**12  # a script may state any number
 
 
 class ScaleSettings(RuleSettings):
@@ -94,9 +95,9 @@ class _InputScale(Rule):
         if "" in self.open:
             return
         # It does its harm in the update, which may be a whole rollout away.
-        rows = window.attempt.count(Setting.ROLLOUT_STEPS, 10**6) or stretches.STRETCH_STEPS_PER_ENV
-        rollout = rows * (window.attempt.count(Setting.ENVS, 10**6) or 1)
-        self.note_occurrence(step, rollout + OVERFLOW_QUIET_STEPS, "overflow")
+        rollout = window.attempt.rollout_steps(if_unknown=stretches.STRETCH_STEPS_PER_ENV)
+        wait = OVERFLOW_QUIET_STEPS + int(min(max(rollout, 0), LONGEST_ROLLOUT))
+        self.note_occurrence(step, wait, "overflow")
         if "overflow" not in self.open:
             title, subject = self.subject(window, step + 1)
             self.fire(
