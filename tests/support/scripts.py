@@ -4,11 +4,13 @@ import os
 import subprocess
 from pathlib import Path
 
+SUPPORT = Path(__file__).parent
+
 
 def call(server, folder, *command):
     variables = {
         "RLVITALS_URL": server.url,
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(map(str, [SUPPORT.parent, SUPPORT / "quick_start"])),
     }
     done = subprocess.run(
         [*map(str, command)],
