@@ -13,7 +13,13 @@ from rlvitals_server.analysis.points import Points
 from rlvitals_server.analysis.rules import need, stretches
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings, Severity
 from rlvitals_server.analysis.rules.causes import Cause, Family
-from rlvitals_server.analysis.rules.trend import NEAR_OVERFLOW, SQUARE_OVERFLOWS, Trend, foretell
+from rlvitals_server.analysis.rules.trend import (
+    NEAR_OVERFLOW,
+    RECENT,
+    SQUARE_OVERFLOWS,
+    Trend,
+    foretell,
+)
 from rlvitals_server.analysis.rules.window import Window
 from rlvitals_server.text import number
 
@@ -61,6 +67,8 @@ class _InputScale(Rule):
             if peak <= 0:  # a stretch without a reward says nothing about their size
                 continue
             trend.add(step, peak)
+            is_high = trend.growth >= self.settings.factor
+            self.state["stretches_high"] = is_high * (self.state.get("stretches_high", 0) + 1)
             self.resolve_if_quiet(step)
             if peak >= SQUARE_OVERFLOWS and "" not in self.open:
                 continue
@@ -86,8 +94,10 @@ class _InputScale(Rule):
         longest = window.peak_before(signals.EPISODE_LENGTH, trend.step)
         n_envs = window.attempt.setting(Setting.ENVS) or 1
         never_resets = longest is not None and trend.steps_rising >= 4 * longest * n_envs
-        line = trend.line()
-        return never_resets or bool(line and line.rises_steadily) or trend.growth >= 10 * factor
+        if never_resets or ((line := trend.line()) and line.rises_steadily):
+            return True
+        # A few outliers of a heavy tail may meet, and hold the level up while they are recent.
+        return trend.growth >= 10 * factor and self.state["stretches_high"] > 2 * RECENT
 
     def _report_overflow(self, step: int, peak: float, window: Window) -> None:
         """One such value is enough, and the crash may come before its stretch is over."""
@@ -138,8 +148,8 @@ class ObservationScale(_InputScale):
     manual = Manual(
         "gradual",
         fires_when="`obs_abs_max` has climbed to `factor` times its early level, exponentially or "
-        "without ever resetting. Other growth, or one lasting jump, needs 10 times more. One "
-        "value of 1.8 × 10¹⁹ is enough",
+        "without ever resetting. Other growth, or a jump, needs 10 times more and must last. "
+        "One value of 1.8 × 10¹⁹ is enough",
         remedy="Normalise or clip the feature that it names",
     )
     causes = (Cause(name, Family.SCALE),)
