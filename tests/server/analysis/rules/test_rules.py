@@ -76,6 +76,11 @@ TABLE = {
         [("observation_scale", W)],
     ),
     "observation spikes and heals": ({s.OBS_ABS_MAX: curve(between(5000, 5100, 1e6, 1))}, {}, []),
+    "observation drifts in bursts": (
+        {s.OBS_ABS_MAX: curve(lambda t: (1 + (t / 300) ** 2) * noise(t, 2))},
+        {},
+        [("observation_scale", W)],
+    ),
     "observation is a clock in long episodes": (
         {s.OBS_ABS_MAX: curve(lambda t: t % 90_000, steps=200_000, every=4)},
         {},
@@ -487,6 +492,22 @@ def test_a_trainer_that_counts_iterations_is_judged_too(cuts):
     }
     findings = judge(series, hyper(n_envs=4096), cuts=cuts, source="run")
     assert [found.rule for found in findings] == ["update_size", "gradient_explosion"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rare_jackpots_that_happen_to_meet_are_no_growth(seed):
+    random, steps = np.random.default_rng(seed), 300_000
+    rewards = np.where(random.random(steps) < 0.002, 100 * random.pareto(1, steps), 1)
+    assert judge({s.REWARD_ABS_MAX: curve(lambda _: rewards, steps)}) == []
+
+
+@pytest.mark.parametrize(("count", "rule"), [(1, "nonfinite_reward"), (0, "nonfinite_metric")])
+def test_a_nan_reward_is_told_once_though_the_networks_have_no_probe(count, rule):
+    series = {
+        s.REWARD_ABS_MAX: curve(between(500, 501, np.nan, 1), 1000),
+        s.NONFINITE_REWARD: curve(between(500, 501, count), 1000),
+    }
+    assert [found.rule for found in judge(series, source="run")] == [rule]
 
 
 def outcome(findings):

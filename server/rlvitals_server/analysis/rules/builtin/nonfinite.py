@@ -258,6 +258,11 @@ _INCIDENTAL = re.compile(
 )
 
 
+def _follows_bad_input(name: str, step: int, window: Window) -> bool:
+    """Where only the env has probes. The input has an alert of its own, which says more."""
+    return name.startswith("vitals/") and any(window.peak_before(n, step + 1) for n in _INPUTS)
+
+
 class NonfiniteMetric(Rule):
     """A logged series is NaN or infinite. That is `info`, unless it is a loss, a KL or the like."""
 
@@ -275,6 +280,7 @@ class NonfiniteMetric(Rule):
     )
     Settings = QuietSettings
     reads_everything = True
+    consults = _INPUTS
     needs = (need.blind_unless(lambda run: run.points, "The run has sent no points."),)
 
     def judge(self, window: Window) -> None:
@@ -290,6 +296,8 @@ class NonfiniteMetric(Rule):
                 found[key] += [(step, name, value) for step, value in pairs]
         for key, faults in found.items():
             for step, name, value in sorted(faults, key=lambda fault: fault[:2]):
+                if key == "other" and _follows_bad_input(name, step, window):
+                    continue
                 self._resolve_if_seen_clean(key, step, window)
                 self.note_occurrence(step, self.settings.quiet_steps, key)
                 if key not in self.open:
