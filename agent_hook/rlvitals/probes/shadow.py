@@ -6,6 +6,9 @@ pickles are of the original class.
 """
 
 import contextlib
+import copyreg
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,9 +89,32 @@ def _subclass(target: object, methods: dict[str, Method | Direct]) -> Any:
         "__class__": property(lambda _: original, _set_class),
         "__reduce_ex__": reduce,
         "__new__": new,
+        "_rlvitals_original": original,
         "_rlvitals_removed": False,
     }
-    return type(base)(base.__name__, (base,), members)
+    meta: Any = type(base)
+    return _passing_metaclass(meta)(base.__name__, (base,), members)
+
+
+def _unshadowed(cls: object) -> Any:
+    return vars(cls).get("_rlvitals_original", cls) if isinstance(cls, type) else cls
+
+
+@functools.cache
+def _passing_metaclass(meta: Any) -> Any:
+    """So that what `type(model)` gives compares, hashes and pickles as the original class."""
+
+    def reduce(cls: type) -> Any:
+        original = _unshadowed(cls)
+        return cls.__qualname__ if original is cls else (operator.getitem, ([original], 0))
+
+    members = {
+        "__eq__": lambda cls, other: _unshadowed(cls) is _unshadowed(other),
+        "__hash__": lambda cls: meta.__hash__(_unshadowed(cls)),
+    }
+    passing = type(meta.__name__, (meta,), members)
+    copyreg.pickle(passing, reduce)
+    return passing
 
 
 def _indirect(old: Method, new: Method) -> Method:

@@ -162,7 +162,7 @@ def test_without_a_fault_it_is_learn_bit_for_bit(algorithm):
     model = tiny(algorithm, VecNormalize(envs_for(algorithm)))
     assert rlvitals.learn(model, 70, vitals(stop_on_critical=True)) is model
     assert torch.equal(weights(model), weights(plain))
-    assert (model.num_timesteps, type(model)) == (plain.num_timesteps, type(plain))
+    assert model.num_timesteps == plain.num_timesteps and type(model) is type(plain)
 
 
 @pytest.mark.parametrize("fault", ["raise", "observation", "reward"])

@@ -1,5 +1,6 @@
 import copy
 import gc
+import pickle
 import subprocess
 import sys
 import weakref
@@ -140,6 +141,21 @@ def test_copies_and_checkpoints_hold_no_trace(algorithm, tmp_path):
     with zipfile.ZipFile(tmp_path / "model.zip") as archive:
         assert len(archive.read("data")) < 30_000
     assert Spooled()["hidden_abs_max"].max() < 100
+
+
+def test_types_compare_and_pickle_as_their_own_in_mid_training():
+    model, seen = tiny("PPO", noise_envs()), set()
+
+    def types():
+        return [type(part) for part in (model, model.policy, model.env, model.rollout_buffer)]
+
+    def look(*_):
+        seen.add((*types(), pickle.dumps([pickle.loads(pickle.dumps(types()))])))
+        return True
+
+    own = types()
+    model.learn(64, callback=[ConvertCallback(look), VitalsCallback(url=NO_SERVER)])
+    assert seen == {(*own, pickle.dumps([own]))}
 
 
 class Scheduler(BaseCallback):

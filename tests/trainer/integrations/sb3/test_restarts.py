@@ -175,7 +175,7 @@ def test_a_retry_loop_on_nan_weights_is_a_crash_loop_and_is_counted_in_full(
     assert is_finite(good)
     model.set_parameters(good.get_parameters())
     train(model, 32, vitals)
-    assert (server.run("run")["status"], type(model)) == ("finished", PPO)
+    assert server.run("run")["status"] == "finished" and type(model) is PPO
 
 
 def dying_env(at):
@@ -241,7 +241,7 @@ def test_an_exception_in_another_callback_is_seen(server, vitals, method):
     assert [(e["type"], e["phase"]) for e in server.items("run", "exceptions")] == [
         ("OSError", "callback")
     ]
-    assert (server.run("run")["status"], type(other)) == ("crashed", other.__class__)
+    assert server.run("run")["status"] == "crashed" and type(other) is other.__class__
 
 
 def test_an_attempt_whose_learn_has_gone_is_closed(server, vitals):
@@ -266,7 +266,7 @@ def test_ctrl_c_and_a_callback_that_ends_training_are_stops(server, vitals):
     assert vitals.flush()
     assert [a["status"] for a in server.items("run", "attempts")] == ["stopped", "stopped"]
     assert server.items("run", "restarts")[0]["previous_reason"] == "Ctrl-C"
-    assert (server.items("run", "exceptions"), type(model)) == ([], PPO)
+    assert server.items("run", "exceptions") == [] and type(model) is PPO
 
 
 def test_a_critical_alert_stops_training_when_asked(server):

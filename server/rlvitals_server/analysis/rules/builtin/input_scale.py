@@ -97,7 +97,7 @@ class _InputScale(Rule):
         if never_resets or ((line := trend.line()) and line.rises_steadily):
             return True
         # A few outliers of a heavy tail may meet, and hold the level up while they are recent.
-        return trend.growth >= 10 * factor and self.state["stretches_high"] > 2 * RECENT
+        return bool(trend.growth >= 10 * factor and self.state["stretches_high"] > 2 * RECENT)
 
     def _report_overflow(self, step: int, peak: float, window: Window) -> None:
         """One such value is enough, and the crash may come before its stretch is over."""
