@@ -148,6 +148,14 @@ def test_a_server_that_hangs_holds_up_neither_logging_nor_the_exit(home, monkeyp
         assert "rlvitals sync" in capsys.readouterr().err
 
 
+def test_a_second_server_leaves_the_webhook_of_one_that_is_running(tmp_path):
+    webhook = f"http://127.0.0.1:{free_port()}/hook"
+    with LiveServer(tmp_path, webhook=webhook) as first, LiveServer(tmp_path):
+        assert len(first.get("webhooks")["items"]) == 1
+    with LiveServer(tmp_path) as later:
+        assert later.get("webhooks")["items"] == []
+
+
 def test_a_message_survives_a_kill_and_a_dead_webhook_delays_no_other(tmp_path, monkeypatch):
     live = LiveServer(tmp_path / "server", allowed_hosts="a.example", webhook_allow="127.0.0.1")
     with Receiver() as dead, Receiver() as sound, live:

@@ -73,10 +73,14 @@ def _prepare_database(services: "Services") -> None:
     from rlvitals_server.access import tokens
     from rlvitals_server.delivery import webhooks
 
-    with services.database.explaining_failure("write to"):
-        webhooks.apply_setting(services)
+    settings, database = services.settings, services.database
+    place = str(database.file.resolve()) if database.is_sqlite else database.label
+    with database.explaining_failure("write to"):
+        # A second server, as from another shell, must not take the first one's webhook away.
+        if settings.webhook or not process_record.is_served(place):
+            webhooks.apply_setting(services)
         _greet(services, tokens.make_first(services))
-    process_record.write(services.settings.port)
+    process_record.write(settings.port, place)
 
 
 def _work(settings: Settings, cells: Any, number: int, from_parent: socket.socket) -> None:
