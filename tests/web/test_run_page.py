@@ -81,6 +81,25 @@ def test_no_value_drops_out_of_a_chart(server, page):
     assert Chart(page, "series:b").figure()["layout"]["yaxis"]["type"] == "linear"
 
 
+def test_days_are_right_across_summer_time_and_those_of_another_year_say_so(new_page):
+    page = new_page(timezone_id="America/New_York")
+    page.visit("#/alerts")
+    ticks, hours, today = page.evaluate("""async () => {
+      const { clockTicks } = await import("./js/charts/ticks.js");
+      const { dateTime } = await import("./js/format.js");
+      const labels = (...range) =>
+        clockTicks(range.map((day) => new Date(day) / 1000), 500).map(([, label]) => label);
+      return [
+        labels("2021-11-05T12:00", "2021-11-09T12:00"),
+        labels("2021-03-13T11:00", "2021-03-15T13:00"),
+        dateTime(Date.now()),
+      ];
+    }""")
+    assert ticks == [f"Nov {day}, 2021" for day in (6, 7, 8, 9)]
+    assert hours == ["12:00", "Mar 14, 2021", "12:00", "Mar 15, 2021", "12:00"]
+    assert today.count(",") == 1
+
+
 def test_tick_labels_say_where_they_stand_at_any_zoom(page):
     page.visit("#/alerts")
     wrong = page.evaluate("""async () => {

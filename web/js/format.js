@@ -6,19 +6,28 @@ const compactFormat = new Intl.NumberFormat(LOCALE, {
   maximumSignificantDigits: 3,
 });
 const wholeFormat = new Intl.NumberFormat(LOCALE, { maximumFractionDigits: 0 });
-const timeFormat = new Intl.DateTimeFormat(LOCALE, {
-  month: "short",
-  day: "numeric",
+
+/** Writes a moment's day and `parts` of its time, with its year unless that is this one. */
+function dated(parts) {
+  const [short, long] = [undefined, "numeric"].map(
+    (year) => new Intl.DateTimeFormat(LOCALE, { year, month: "short", day: "numeric", ...parts }),
+  );
+  return (moment) => {
+    const date = new Date(moment);
+    return (date.getFullYear() === new Date().getFullYear() ? short : long).format(date);
+  };
+}
+
+export const whole = (value) => wholeFormat.format(value);
+export const compact = (value) => compactFormat.format(value).replace("K", "k");
+export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const day = dated({});
+export const dateTime = dated({
   hour: "2-digit",
   minute: "2-digit",
   second: "2-digit",
   hourCycle: "h23",
 });
-
-export const whole = (value) => wholeFormat.format(value);
-export const compact = (value) => compactFormat.format(value).replace("K", "k");
-export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const dateTime = (moment) => timeFormat.format(new Date(moment));
 export const words = (name) => name.replaceAll("_", " ");
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

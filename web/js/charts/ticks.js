@@ -1,6 +1,6 @@
 // Round positions along an axis, each as [value, label].
 
-import { compact, stopwatch, whole } from "../format.js";
+import { compact, day, stopwatch, whole } from "../format.js";
 
 const CLOCK_INTERVALS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].concat(
   [1, 2, 3, 6, 12, 24].map((hours) => hours * 3600),
@@ -37,11 +37,13 @@ function timeInterval([from, to], pixels) {
 
 const decimals = (interval) => Math.max(0, Math.ceil(-Math.log10(interval) - 1e-9));
 
+/** The seconds by which the reader's clock is behind UTC, which summer time changes. */
+const zoneAt = (seconds) => new Date(1000 * seconds).getTimezoneOffset() * 60;
+
 /** For Unix times, in the reader's time zone. */
 export function clockTicks(range, pixels) {
   const interval = timeInterval(range, pixels);
-  const zone = new Date(1000 * range[0]).getTimezoneOffset() * 60;
-  const day = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric" });
+  const zone = zoneAt(range[0]);
   const time = new Intl.DateTimeFormat("en-US", {
     hour: "2-digit",
     minute: "2-digit",
@@ -49,9 +51,10 @@ export function clockTicks(range, pixels) {
     fractionalSecondDigits: decimals(interval) || undefined,
     hourCycle: "h23",
   });
-  return multiples(interval, range, zone).map((seconds) => {
-    const isMidnight = (seconds - zone) % DAY === 0;
-    return [seconds, (isMidnight ? day : time).format(Math.round(1000 * seconds))];
+  return multiples(interval, range, zone).map((even) => {
+    const seconds = interval > 3600 ? even + zoneAt(even) - zone : even;
+    const isMidnight = interval >= DAY || (seconds - zoneAt(seconds)) % DAY === 0;
+    return [seconds, (isMidnight ? day : time.format)(Math.round(1000 * seconds))];
   });
 }
 
