@@ -104,7 +104,7 @@ export function runTable(runs, redraw) {
   }
   const cell = (run) => (column, index) => {
     const content = column.cell?.(run) ?? plain(column.value(run));
-    return index ? h("td", content) : h("th", { scope: "row" }, content);
+    return index ? h("td", h("div", content)) : h("th", { scope: "row" }, content);
   };
   const row = (run) => h("tr", { key: run.id }, columns.map(cell(run)));
   return h(

@@ -44,7 +44,7 @@ export function differences(subjects) {
     return values.length > MOST_VALUES ? plural(values.length, "value") : values.join(" or ");
   };
   const rows = differingNames(subjects.flatMap(({ settings }) => settings)).map((name) => [
-    name,
+    name.split(/(?<=[._])/).map((piece) => [piece, h("wbr")]),
     ...subjects.map(({ settings }) => cell(settings, name)),
   ]);
   const headings = subjects.map(({ label }, index) =>
