@@ -15,7 +15,7 @@ from rlvitals_server.store import alerts, record, runs
 from rlvitals_server.store.database import Session
 from rlvitals_server.store.record import Cursor, Growth, RecordReader, Slice
 from rlvitals_server.store.series.reading import by_name
-from rlvitals_server.store.tables import Attempt, Run
+from rlvitals_server.store.tables import Run
 
 # The longest that a busy server puts off judging what holds no surprise, or storing a judgement
 # which found nothing.
@@ -185,7 +185,7 @@ class Judge:
             docket.save(run)
             run.judged_by = docket.book.fingerprint if first else run.judged_by
             run.judged = run.judged if judged is None else judged
-            _store(session, services, run, piece.attempt, ruling)
+            _store(session, services, run, piece, ruling)
             if any(isinstance(event.data, events.End) for event in piece.events):
                 finishing.enqueue(session, services, run, piece.attempt)
         self._version = _version(run)
@@ -196,16 +196,17 @@ def _version(run: Run) -> tuple[int, int]:
     return run.judgements, run.rearrangements
 
 
-def _store(
-    session: Session, services: Services, run: Run, attempt: Attempt, ruling: Ruling
-) -> None:
+def _store(session: Session, services: Services, run: Run, piece: Slice, ruling: Ruling) -> None:
     if not (ruling.findings or ruling.fresh_weights):
         return
     run.generation += ruling.fresh_weights
+    attempt = piece.attempt
     steps, times = attempt.arrivals.get("steps", []), attempt.arrivals.get("times", [])
 
     def when(step: int) -> float:
         """For a spool that was sent late, this is long ago."""
+        if attempt.is_history:  # one batch may hold days
+            return piece.time_of(step)
         return float(times[bisect_left(steps[:-1], step)] if times else attempt.last_seen)
 
     current, admit = alerts.current_alerts(session, run), partial(alerts.insert, session)

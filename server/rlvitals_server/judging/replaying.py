@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from pydantic_core import from_json
 
-from rlvitals.protocol import signals
-from rlvitals_server.analysis.points import NO_POINTS
 from rlvitals_server.analysis.rules.config import RuleBook
 from rlvitals_server.judging.advancing import announce
 from rlvitals_server.judging.docket import Docket
@@ -77,20 +75,13 @@ class _Replay:
         return self.docket.reader.next_slice(session, run, self.docket.cursor, until)
 
     def judge(self, piece: Slice) -> None:
-        ruling, clock = self.docket.judge(piece), piece.series.get(signals.WALL_TIME, NO_POINTS)
-
-        def when(step: int) -> float:
-            times = clock.values[clock.steps.searchsorted(step) :]
-            attempt = piece.attempt
-            plausible = len(times) and attempt.started <= times[0] <= attempt.last_seen
-            return float(times[0]) if plausible else attempt.last_seen
-
+        ruling = self.docket.judge(piece)
         if ruling.findings or ruling.fresh_weights:
             self.stand_in.generation += ruling.fresh_weights
             recent = len(self.found) - alerts.RECENT_ALERTS
             self.current = [a for a in self.current if a.resolved is None or a.id > recent]
             run, attempt_id = self.stand_in, piece.attempt.id
-            alerts.apply(run, self.current, ruling.findings, attempt_id, when, self._admit)
+            alerts.apply(run, self.current, ruling.findings, attempt_id, piece.time_of, self._admit)
 
     def _admit(self, alert: Alert) -> None:
         self.found.append(alert)

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, undefer
 
-from rlvitals.protocol import events, wire
+from rlvitals.protocol import events, signals, wire
 from rlvitals_server.analysis.errors.crashes import fingerprint
 from rlvitals_server.analysis.events import Event, read, read_event
-from rlvitals_server.analysis.points import Points
+from rlvitals_server.analysis.points import NO_POINTS, Points
 from rlvitals_server.store import parents, runs, tables
 from rlvitals_server.store.series.following import Follower
 from rlvitals_server.store.series.reading import SeriesReader
@@ -53,6 +53,13 @@ class Slice:
     # Given with an attempt's start, and with its states.
     previous: Attempt | None
     after: Cursor
+
+    def time_of(self, step: int) -> float:
+        """By the trainer's own clock, or else the attempt's last."""
+        clock, attempt = self.series.get(signals.WALL_TIME, NO_POINTS), self.attempt
+        times = clock.values[clock.steps.searchsorted(step) :]
+        plausible = len(times) and attempt.started <= times[0] <= attempt.last_seen
+        return float(times[0]) if plausible else attempt.last_seen
 
 
 @dataclass(frozen=True)
