@@ -14,6 +14,7 @@ R = TypeVar("R")
 # The first fault at each place. The test suite fails if this is not empty.
 faults: dict[str, Exception] = {}
 _said: set[str] = set()
+_PUBLIC = ("Run.", "VitalsCallback.")
 # Alerts quote users' text, which must not drive the terminal.
 _CONTROL_CODES = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], " ")
 # A codec's error handler. Windows gives a redirected stream an encoding that has no σ.
@@ -52,6 +53,8 @@ def report_fault(place: str, error: Exception) -> None:
     # After a failed assertion on a GPU, every call to it raises.
     if isinstance(error, RuntimeError) and str(error).startswith(("CUDA error", "CUDA out of")):
         say_once("gpu", "the GPU has failed or is full, so some of the latest readings are missing")
+    elif place.startswith(_PUBLIC) and str(error).startswith(f"{place}()"):  # wrong arguments
+        say_once(place, f"{error}, so nothing was recorded")
     elif place not in faults:
         faults[place] = error
         say(f"a fault of our own in {place}: {error!r}. Training is not affected.")

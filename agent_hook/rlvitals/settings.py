@@ -54,7 +54,7 @@ def configured_url(given: str | None) -> str | None:
         valid = False
     if not valid:
         raise ValueError(f"the server's URL must look like http://host:8642, not {url!r}")
-    return url.strip().rstrip("/")
+    return url.strip().partition("#")[0].rstrip("/")  # it may be a link to a run's page
 
 
 def token() -> str | None:

@@ -98,6 +98,7 @@ def _add_probes(app: FastAPI, services: Services) -> None:
     def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
         return {status: _PROBLEMS[status] for status in statuses}
 
+    @app.head("/healthz", include_in_schema=False)  # as uptime monitors ask
     @app.get("/healthz", tags=["server"], responses=problems(403, 503))
     def get_health() -> Readiness:
         """Answer 200 when the server and its database are ready."""
@@ -153,6 +154,8 @@ async def _problem(request: Request, error: Exception) -> JSONResponse:
             (".".join(map(str, e["loc"][1:] or e["loc"])), reason_of(e)) for e in error.errors()
         ]
         status, detail = 422, "; ".join(f"{field}: {message}" for field, message in fields[:20])
+        if isinstance(error.body, bytes):  # as from `curl -d`
+            detail = "body: send it with the header Content-Type: application/json"
     else:
         status, detail = 503, request.app.state.services.note_outage(error)
     return JSONResponse({"detail": storable(detail)}, status)

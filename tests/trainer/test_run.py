@@ -153,6 +153,12 @@ def test_what_is_logged_does_not_overtake_the_first_logits(server):
         assert {"x", "vitals/entropy_share"} <= names
 
 
+def test_a_missing_argument_is_no_fault_of_our_own(capsys):
+    with Run("slip", NO_SERVER) as run:
+        run.episode(reward=1.0)
+    assert "'length', so nothing was recorded" in capsys.readouterr().err
+
+
 def test_a_fault_of_our_own_is_among_the_runs_notes(server):
     with Run("blind", server.url) as run:
         guest.report_fault("a probe", ValueError())

@@ -27,6 +27,13 @@ class Status(str, Enum):
     lost = "lost"
 
 
+def _project_hint(api: ApiClient, project: str | None) -> str:
+    """So that a mistyped project does not pass for a healthy one."""
+    if project is None or project in api.get("projects")["items"]:
+        return ""
+    return f" There is no project {project!r}."
+
+
 @app.command()
 def runs(
     project: OnlyProject = None,
@@ -39,10 +46,11 @@ def runs(
     with ApiClient(url) as api:
         found = api.items("runs", project=project, status=status and status.value, limit=1000)
         items = list(islice(found, limit))
+        hint = "" if items else _project_hint(api, project)
     if as_json:
         print_json({"items": items, "next": None})
     elif not items:
-        print("No runs.")
+        print(f"No runs.{hint}")
     else:
         columns = (
             "id",
@@ -77,10 +85,11 @@ def alerts(
         else:
             found = api.items(f"runs/{api.find_run(run, project)['id']}/alerts")
         items = list(islice((a for a in found if a["state"] == "open" or not only_open), limit))
+        hint = "" if items else _project_hint(api, project)
     if as_json:
         print_json({"items": items, "next": None})
     elif not items:
-        print("No alerts.")
+        print(f"No alerts.{hint}")
     else:
         columns = ("run_name", "step", "severity", "state", "cause", "title")
         rows = ([alert[column] for column in columns] for alert in items)

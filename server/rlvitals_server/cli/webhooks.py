@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rlvitals.protocol import webhook_setting
 from rlvitals_server.client.api import ApiClient, AsJson, Url
 from rlvitals_server.client.output import print_json, print_table
 from rlvitals_server.errors import UserError
@@ -38,6 +39,8 @@ def add(
     """Add a webhook."""
     if target == "-":
         target = typer.get_text_stream("stdin").readline()
+    if format == "generic":  # it may be written as in RLVITALS_WEBHOOK
+        format, target = webhook_setting.split(target)
     wanted = {"format": format, "severity": severity, "project": project, "secret": secret}
     if name:  # an older server refuses the field
         wanted["name"] = name

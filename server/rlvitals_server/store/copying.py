@@ -22,6 +22,8 @@ def back_up(address: str, journal: str, target: Path) -> None:
     """Copy one moment of a database that may be serving. It is only read."""
     if target.exists():
         raise UserError(f"{target} exists; a backup never overwrites")
+    if not target.parent.is_dir():
+        raise UserError(f"there is no folder {target.parent}")
     source = Database(checked_url(address), journal)
     with closing(source), source.explaining_failure("back up"), _draft(target.parent) as draft:
         if source.is_sqlite:

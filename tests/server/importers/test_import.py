@@ -5,6 +5,7 @@ import math
 import shutil
 import signal
 import sys
+from datetime import datetime, timezone
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -42,6 +43,32 @@ def test_an_import_ends_with_the_verdict_and_the_url(rlvitals, server, tmp_path)
     assert (restart["step"], restart["previous_end"]) == (4096, "crashed")
     assert (exception["count"], exception["phase"]) == (2, "update")
     assert exception["traceback"] == SIMPLEX
+
+
+def test_an_alert_in_an_old_log_is_dated_by_its_own_step(rlvitals, server, tmp_path):
+    began, path = datetime(2021, 3, 1, tzinfo=timezone.utc), tmp_path / "old.csv"
+    rows = [
+        f"{hour * 1000},{began.timestamp() + hour * 3600},{'nan' if hour == 5 else 1},0\n"
+        for hour in range(1, 50)
+    ]
+    path.write_text("step,wall_time,train/loss,reward\n" + "".join(rows))
+    assert rlvitals("import", path).err == ""
+    (alert,) = (each for each in server.items("old", "alerts") if "loss" in each["title"])
+    assert (alert["step"], alert["fired"][:16]) == (5000, "2021-03-01T05:00")
+
+
+def test_a_newcomers_slips_are_understood_or_named(rlvitals, server, tmp_path):
+    assert rlvitals("runs", "--url", f"{server.url}/#/runs/1").out == "No runs.\n"
+    assert "no project 'dmeo'" in rlvitals("alerts", "--project", "dmeo").out
+    assert "there is no folder" in rlvitals("backup", tmp_path / "absent" / "copy.db").err
+    target = f"slack:http://127.0.0.1:{free_port()}/hook"
+    added = json.loads(rlvitals("webhook", "add", target, "--json").out)
+    rlvitals("webhook", "remove", added["id"])
+    assert added["format"] == "slack"
+    as_form = {"Content-Type": "application/x-www-form-urlencoded"}
+    reply = server.http.patch("/api/v1/alerts/1", content="{}", headers=as_form)
+    assert "Content-Type: application/json" in reply.text
+    assert server.http.head("/healthz").status_code == 200
 
 
 def test_importing_again_adds_only_what_is_new(rlvitals, server, tmp_path):
