@@ -9,8 +9,8 @@ from rlvitals_server.analysis.rules.window import Window
 
 # Stands in for 1 / (1 - γ) where γ is 1 or unknown.
 LONG_HORIZON = 10_000
-# As much as scripts are known to scale their rewards by.
-RESHAPING = 100
+# As much as scripts are known to scale their rewards by, or to scale tiny ones to.
+RESHAPING, RESHAPED_TO = 100, 10.0
 # With this share of the most entropy, a discrete policy can hardly prefer an action.
 NEARLY_UNIFORM = 0.9
 
@@ -45,7 +45,7 @@ def largest(
     if not reward or window.attempt.facts.relabels_rewards:
         reward = max(reward, 1.0)
     if window.attempt.facts.may_reshape_rewards and not as_paid:
-        reward *= RESHAPING
+        reward = max(reward * RESHAPING, RESHAPED_TO)
     entropy = 2 * max(1.0, abs(window.attempt.setting(Setting.TARGET_ENTROPY) or 0))
     bonus = entropy * (window.peak_before(signals.LOGGED_TEMPERATURE, step) or 0.0)
     # The temperature follows Q up, so a bound that followed it would never be crossed. It has

@@ -510,6 +510,46 @@ def test_a_nan_reward_is_told_once_though_the_networks_have_no_probe(count, rule
     assert [found.rule for found in judge(series, source="run")] == [rule]
 
 
+def test_a_loop_may_turn_tiny_rewards_into_basis_points():
+    series = {s.REWARD_ABS_MAX: flat(1e-3), s.VALUE_MAX: curve(lambda t: np.minimum(t / 50, 150))}
+    config = {**hyper(gamma=0.95), "facts": {"may_reshape_rewards": True}}
+    assert [found.severity for found in judge(series | {s.EPISODE_RETURN: LEARNS}, config)] == [
+        INFO
+    ]
+
+
+SEASONS = episodes(lambda t: np.minimum(20 + t / 20, 400) * between(12_000, 16_000, 0.05, 1)(t))
+
+
+@pytest.mark.parametrize("cuts", [(), [(step, step) for step in range(0, 20_000, 333)]])
+def test_a_collapse_is_over_once_the_reward_is_back(cuts):
+    series = {s.ENTROPY_SHARE: FREEZES, s.EPISODE_RETURN: SEASONS}
+    found = [each for each in judge(series, cuts=cuts) if each.rule == "policy_collapse"]
+    assert [each.severity for each in found] == [C, OVER]
+
+
+@pytest.mark.parametrize("cuts", [(), [(step, step) for step in range(0, 3000, 31)]])
+@pytest.mark.parametrize(
+    ("masked_from", "logit", "seen", "legal_gap", "warns"),
+    [
+        (3, 1, 1, 5, False),
+        (3, 1, 1, 90, True),
+        (600, 1, 1, 5, True),
+        (3, 60, 1, 5, True),
+        (3, 1, 500, 5, True),
+    ],
+)
+def test_a_shallow_mask_is_no_explosion(masked_from, logit, seen, legal_gap, warns, cuts):
+    series = {
+        s.LOGIT_GAP: curve(lambda t: 103.3 * (t >= masked_from) + between(0, 900, 1, legal_gap)(t)),
+        s.LOGIT_MAX: flat(logit),
+        s.OBS_ABS_MAX: flat(seen),
+        s.GRAD_NORM: flat(1, every=512),
+    }
+    found = judge(series, cuts=cuts, start={"weights": {"fresh": True}})
+    assert [each.severity for each in found if each.rule == "logit_explosion"] == [W] * warns
+
+
 def outcome(findings):
     return sorted((f.step, f.rule, f.key, f.severity or "", f.title, f.summary) for f in findings)
 

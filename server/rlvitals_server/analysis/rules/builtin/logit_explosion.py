@@ -1,3 +1,5 @@
+import math
+
 from pydantic import Field
 
 from rlvitals.protocol import signals
@@ -5,7 +7,7 @@ from rlvitals_server.analysis.rules import advice, need, stretches
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings, Severity
 from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.trend import Trend, foretell
-from rlvitals_server.analysis.rules.window import Window
+from rlvitals_server.analysis.rules.window import Window, finite
 from rlvitals_server.text import number
 
 # exp(-104) is 0 in float32.
@@ -15,6 +17,7 @@ ORDINARY_GAP = 10.0
 ORDINARY_INPUT = 10.0
 # Less may be only the difference between an episode's start and its middle.
 GROWN = 10
+_LOGITS = (signals.LOGIT_GAP, signals.LOGIT_MAX)
 
 
 class LogitSettings(RuleSettings):
@@ -34,25 +37,31 @@ class LogitExplosion(Rule):
         "gradual",
         fires_when="The gap between legal logits is above `gap`; a probability is 0 from 104. "
         "While the reward is good it is `info`, up to 100 times `gap`. So it is for a model that "
-        "came trained, until the gap has grown tenfold or is ten times `gap`",
+        "came trained, until the gap has grown tenfold or is ten times `gap`. What a new network "
+        "with small inputs and logits shows before its first update is taken for a mask",
         remedy="Lower the learning rate, scale inputs",
     )
     causes = (Cause(name, Family.DYNAMICS),)
     Settings = LogitSettings
-    reads = (signals.LOGIT_GAP, signals.LOGIT_MAX)
-    consults = (*advice.RATES, signals.OBS_ABS_MAX)
+    reads = (*_LOGITS, signals.GRAD_NORM)
+    consults = (*reads, *advice.RATES, signals.OBS_ABS_MAX)
     needs = (
         need.DISCRETE_ACTIONS,
         need.probed_alone(signals.LOGIT_MAX, "The policy has no logits."),
-        need.points(*reads, fewest=3),
+        need.points(*_LOGITS, fewest=3),
     )
 
     def judge(self, window: Window) -> None:
-        series, points = window.preferred(self.state, signals.LOGIT_GAP, signals.LOGIT_MAX)
+        series, points = window.preferred(self.state, *_LOGITS)
         trend, gap = Trend(self.state, floor=1.0, early=1), self.settings.gap
         weights = window.attempt.start_state.weights
         began_trained = self.state.setdefault("began_trained", weights and weights.fresh is False)
-        for step, peak in stretches.peaks(self.state, points, window):
+        if "mask" not in self.state and (updates := finite(window.points(signals.GRAD_NORM))).size:
+            self.state["mask"] = [first := updates.steps.item(0), _mask_before(first, window)]
+        updated_at, depth = self.state.get("mask", (math.inf, 0.0))
+        for step, widest in stretches.peaks(self.state, points, window):
+            mask = depth if step > updated_at else _mask_before(step, window)
+            peak = max(0.0, widest - mask)
             trend.add(step, peak)
             if peak <= ORDINARY_GAP:
                 self.state["ordinary_at"] = step
@@ -99,3 +108,14 @@ class LogitExplosion(Rule):
             limit=PROBABILITY_UNDERFLOWS,
             forecast=forecast,
         )
+
+
+def _mask_before(step: int, window: Window) -> float:
+    """The depth of one that is too shallow for the probe to know, such as log(mask + 1e-45)."""
+    weights = window.attempt.start_state.weights
+    if not (weights and weights.fresh) or window.step_before(signals.GRAD_NORM, step) is not None:
+        return 0.0
+    gap, logit, seen = (window.peak_before(n, step) for n in (*_LOGITS, signals.OBS_ABS_MAX))
+    if gap is None or logit is None or seen is None:
+        return 0.0
+    return gap if logit < ORDINARY_GAP < gap and seen <= ORDINARY_INPUT else 0.0

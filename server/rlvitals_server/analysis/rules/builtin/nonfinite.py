@@ -178,8 +178,8 @@ class _NonfiniteInside(_Nonfinite):
             values = f"Values in {count:,.0f} {'tensor' if count == 1 else 'tensors'} are"
         advice = (
             "Mend what went wrong first, and restart from a checkpoint from before it. If nothing "
-            "came before this, lower the learning rate, and look for a logarithm, square root or "
-            "division in your own layers or losses."
+            "came before this, lower the learning rate, and look for a logarithm, square root, "
+            "division, or a mask's -inf times 0 in your own layers or losses."
         )
         is_first = self.what == "gradient" and window.before(signals.GRAD_NORM, step) is None
         if is_first and window.attempt.facts.is_own_loop and not has_bad_input:

@@ -11,6 +11,8 @@ from rlvitals_server.text import number, sentences
 # Its reward is judged after this many groups of episodes.
 FROZEN_GROUPS = 3
 THAWED = 1.3
+# The share of a fall that must be made up for it to have been the env's doing, as of a season.
+MADE_UP = 0.75
 
 
 class CollapseSettings(RuleSettings):
@@ -28,7 +30,7 @@ class PolicyCollapse(Rule):
         "gradual",
         fires_when="Entropy is below `entropy` of its most, KL is below `kl`, and the run is no "
         "better than at the start or has lost half its gain. Critical, until entropy has been "
-        "back for 30% more steps",
+        "back for 30% more steps, or three quarters of the fall are made up",
         remedy="Roll back, raise the entropy bonus",
     )
     causes = (Cause(name, Family.DYNAMICS),)
@@ -53,6 +55,8 @@ class PolicyCollapse(Rule):
                 if entropy < -1e-6 or window.before(signals.LOGGED_STD, step) is not None:
                     state["gaussian"] = True
                 entropy = entropy / state["most"] if state["most"] > 0 else 1.0
+            if self.open and self._has_come_back(step, window):
+                self.resolve(step)
             if entropy <= self.settings.entropy and not state.get("gaussian"):
                 state.setdefault("frozen", {"since": step, "groups": 0})
                 state["frozen_until"] = step
@@ -63,6 +67,10 @@ class PolicyCollapse(Rule):
                 # Entropy may flicker, so it must stay back for a good part of the run.
                 if step >= THAWED * state.get("frozen_until", 0) or not self.open:
                     self.back_to_normal(step)
+
+    def _has_come_back(self, step: int, window: Window) -> bool:
+        standing, (measure, level) = window.standing(step), self.state.get("back_at", (None, 0))
+        return standing.improving and standing.measure == measure and (standing.recent or 0) > level
 
     def _judge_frozen(self, step: int, entropy: float, series: str, window: Window) -> None:
         """A solved task looks the same, but for its reward."""
@@ -79,8 +87,15 @@ class PolicyCollapse(Rule):
         began_untrained = self.state["most"] >= 0.3 and not self.state["pretrained"]
         has_lost_half = recent < (first + best) / 2 and best - recent > 4 * standing.noise
         sign, since, back = "", frozen["since"], "Go back to a checkpoint from before that step."
+        self.state.pop("back_at", None)
         if standing.fallen or (standing.improving and has_lost_half):
             reward = f"has fallen from {number(best)} to {number(recent)}"
+            self.state["back_at"] = [standing.measure, recent + MADE_UP * (best - recent)]
+            if standing.fallen_since is not None and standing.fallen_since < since:
+                back = (
+                    f"The fall began before that, at step {standing.fallen_since:,}, so first "
+                    "check whether the env changed then. If not, go back to an earlier checkpoint."
+                )
             if (standing.best_step or 0) > since:
                 since = standing.best_step
                 back = (

@@ -26,7 +26,7 @@ class ValueDivergence(Rule):
         fires_when="Q or V has grown to `factor` times max|r| / (1 − γ) with the entropy term. "
         "That term stops at its first size or the rewards', since the temperature follows a "
         "diverging Q. Critical from 1,000 times. A plain loop may scale its rewards unseen, so "
-        "there the bound is 100 times as large, and what lies between is an info",
+        "there max|r| counts 100 times, and as at least 10. What lies between is an info",
         remedy="Slow the target updates",
     )
     causes = (Cause(name, Family.DYNAMICS),)
