@@ -17,6 +17,8 @@ from rlvitals.recording.buffer import Buffer
 
 # Of each tensor. An update changes nearly all of its values.
 SAMPLED_VALUES = 256
+# Fewer may come back towards their start by chance.
+FEWEST_FOR_A_DISTANCE = 64
 _SIGNALS = (signals.POLICY_CHANGE, signals.POLICY_TRAINABLE, signals.POLICY_OPTIMISED)
 
 
@@ -42,6 +44,9 @@ class MovementProbe:
         self._samples: dict[str, Tensor] = {}
         self._pending: deque[tuple[int, dict[str, _Move]]] = deque()
         self._named: list[str] = []
+        # The first sample and whose it is, as long as no other weights have been looked at.
+        self._origin: tuple[Tensor, list[int]] | None = None
+        self._distances: deque[tuple[int, Tensor]] = deque()
 
     @harmless
     def look(self, idle: Container[str] = ()) -> bool:
@@ -70,6 +75,7 @@ class MovementProbe:
         own = (own_values(weight).detach().ravel() for weight in trainable or weights)
         parts = [values[:: 1 + len(values) // SAMPLED_VALUES].to(device) for values in own]
         earlier, sample = self._samples.get(name), torch.cat(parts).float()
+        self._measure_distance(sample, [*map(id, trainable or weights)])
         self._samples[name] = sample
         if earlier is None or earlier.shape != sample.shape or earlier.device != device:
             return None
@@ -78,7 +84,21 @@ class MovementProbe:
         counts = [sum(map(Tensor.numel, each)) for each in (weights, trainable, optimised)]
         return _Move(torch.stack((sample - earlier, earlier)).norm(dim=1), counts)
 
+    def _measure_distance(self, sample: Tensor, ids: list[int]) -> None:
+        if not self._samples and len(sample) >= FEWEST_FOR_A_DISTANCE:
+            self._origin = sample, ids
+        elif self._origin:
+            first, first_ids = self._origin
+            if (ids, sample.shape, sample.device) == (first_ids, first.shape, first.device):
+                distance = (sample - first).norm() / first.norm().clamp(min=1e-30)
+                self._distances.append((self._hub.counter(), distance))
+            else:
+                self._origin = None
+
     def drain(self, out: Buffer) -> None:
+        if measured := take_all(self._distances):
+            steps, distances = zip(*measured, strict=True)
+            out.add_columns(steps, {signals.POLICY_DISTANCE: torch.stack(distances).cpu().numpy()})
         if rows := take_all(self._pending):
             readings = zip(*(self._reading(out, *row) for row in rows), strict=True)
             out.add_columns([step for step, _ in rows], dict(zip(_SIGNALS, readings, strict=True)))

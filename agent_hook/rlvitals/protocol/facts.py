@@ -97,6 +97,8 @@ class Facts:
     unstepped_optimizers: list[str] = field(default_factory=list)
     # By name, weights whose gradients pile up from step to step.
     unzeroed_weights: list[str] | None = None
+    # Of each loss that became n × n, where its `backward` is and the shape of its vector.
+    broadcast_losses: list[tuple[str, list[int]]] | None = None
     # A layer of the policy, such as dropout, that acts differently in rollouts and updates.
     layer_that_differs_in_training: str | None = None
     # The library, its version and the first mended one, if it refuses probabilities that miss a

@@ -291,6 +291,12 @@ POLICY_CHANGE = _declare(
         "Between readings, which grow rarer. At 0 the policy learns nothing.",
     ),
 )
+POLICY_DISTANCE = _declare(
+    "vitals/policy_distance",
+    "sampled update",
+    "How far the policy's weights are from the attempt's first, against the norm of those. Only of "
+    "one policy of 64 weights or more, and until another acts in its place",
+)
 POLICY_TRAINABLE = _declare(
     "vitals/policy_trainable",
     "sampled update",

@@ -33,3 +33,14 @@ def test_a_still_policy_is_not_hidden_by_one_that_moves(moved, idle, change, nam
     *events, readings = out.items
     assert [*readings.block.columns[signals.POLICY_CHANGE]] == [change] * 2
     assert [event["data"]["names"] for event in events] == named
+
+
+def test_the_distance_is_from_the_first_weights_until_others_act():
+    first, other, out = torch.ones(64), torch.ones(64), Buffer()
+    acting = {"": [first]}
+    probe = MovementProbe(Hub(Buffer(), count(0, 10**6).__next__), acting.copy, list)
+    for weights, value in [(first, 1), (first, 3), (first, 2), (other, 1), (first, 1)]:
+        acting[""] = [weights.fill_(value)]
+        assert probe.look()
+    probe.drain(out)
+    assert [*out.items[0].block.columns[signals.POLICY_DISTANCE]] == [2, 1]

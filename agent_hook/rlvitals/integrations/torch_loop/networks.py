@@ -17,6 +17,7 @@ from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.layers import Layers
 from rlvitals.integrations.torch_loop.zeroing import Zeroing
 from rlvitals.probes import graph, weights
+from rlvitals.probes.broadcasting import broadcast_in
 from rlvitals.probes.compiled import has_compiled
 from rlvitals.probes.distributions import DistributionProbes, Draw
 from rlvitals.probes.gradients import GradientProbe
@@ -29,6 +30,8 @@ from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Facts
 
 MOST_OPTIMISERS, MOST_ROWS = 16, 256
+# An update may make many passes for the actor before the first for the critic.
+SEARCHED_LOSSES, MOST_BROADCASTS = 200, 4
 _NAMELESS = ("optimizer", "optim", "opt", "self")
 _LOG_TEMPERATURE = re.compile(r"(^|\.)_?log_?(alpha|ent_coef)$")
 
@@ -47,6 +50,8 @@ class Networks:
         self._temperature: TemperatureProbe | None = None
         self._steps_at_start = 0
         self._names: set[str] = set()
+        self.losses_left = SEARCHED_LOSSES
+        self._broadcasts: dict[str, list[int]] = {}
         self.find()
 
     def find(self) -> dict[int, tuple[str, Any]]:
@@ -105,7 +110,15 @@ class Networks:
             if self._temperature and replays:  # elsewhere it may be any constraint's multiplier
                 self._temperature.look()
 
+    @harmless
+    def search_loss(self, loss: Tensor) -> None:
+        self.losses_left -= 1
+        if shape := broadcast_in(loss.grad_fn):
+            self._broadcasts.setdefault(script.current_line(), shape)
+
     def describe(self, facts: Facts) -> None:
+        if self.losses_left < SEARCHED_LOSSES:
+            facts.broadcast_losses = [*self._broadcasts.items()][:MOST_BROADCASTS]
         facts.counts_nonfinite, facts.unzeroed_weights = True, self.zeroing.piling
         facts.measures_policy_change = bool(self.layers.policy_weights())
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))

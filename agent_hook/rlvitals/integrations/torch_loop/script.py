@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,22 @@ def innermost_scope() -> Mapping[str, Any]:
     return next(_function_scopes(), {})
 
 
+def current_line() -> str:
+    lines = (f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" for frame in _frames())
+    return next(lines, "the script")
+
+
 def _function_scopes() -> Iterator[Mapping[str, Any]]:
-    """Innermost first."""
+    return map(variables_of, _frames())
+
+
+def _frames() -> Iterator[FrameType]:
+    """The script's, innermost first."""
     # Not our own frame, which would then hold itself, and with it all of the script's variables.
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in sys.stdlib_module_names and package not in _PASSING_THROUGH:
-            yield variables_of(frame)
+            yield frame
 
 
 _PASSING_THROUGH = ("rlvitals", "torch", "IPython", "ipykernel", "tornado", "hydra", "absl")

@@ -44,9 +44,9 @@ SOURCE = "loop"
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
 NO_ENV = (
-    "No env that rlvitals can read was stepped before the first update, other than under a name "
-    "such as `evaluate` or `test_env`. One that derives from `gymnasium.Env` will do. Until "
-    "then, steps are the optimisers' steps, and no observation, reward or episode is measured."
+    "No env was stepped for training before the first update. It must be one that rlvitals can "
+    "read, such as a `gymnasium.Env`, and not go by a name such as `evaluate` or `test_env`. Until "
+    "one is, steps are the optimisers' steps, and no observation, reward or episode is measured."
 )
 NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
@@ -215,6 +215,8 @@ class Training:
             return
         if networks.zeroing.suspects:
             networks.zeroing.before_backward()
+        if networks.losses_left > 0:
+            networks.search_loss(loss)
         if networks.distributions.is_looking and self._envs and method.draws_unseen:
             networks.seek_logits(self.counter, loss, self._envs.choices)
         networks.distributions.before_backward(loss, has_log_probs)

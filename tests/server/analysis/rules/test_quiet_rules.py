@@ -479,6 +479,40 @@ def test_a_training_of_unknown_length_is_judged_by_the_length_that_it_had(
     assert {each["rule"]: each["state"] for each in api.items("run", "checks")}[rule] == outcome
 
 
+def journey(kind, size=1e-2):
+    """The readings of 256 weights that take random steps, and are put back as `kind` says."""
+    moves, places = size / 16 * np.random.default_rng(0).normal(size=(400, 256)), [np.zeros(256)]
+    for index, move in enumerate(moves, 1):
+        kept = {
+            "learning": 1,
+            "synced": index % 7 > 0,
+            "synced at first": index % 7 > 0 or index > 200,
+            "five seeds": index % 80 > 0,
+        }
+        places.append(move if kind == "averaged" else kept[kind] * (places[-1] + move))
+    lengths = (np.linalg.norm(each, axis=1) for each in (places[1:], np.diff(places, axis=0)))
+    names, steps = (s.POLICY_DISTANCE, s.POLICY_CHANGE), 50 * np.arange(1, 401)
+    return {name: Points(steps, values) for name, values in zip(names, lengths, strict=True)}
+
+
+@pytest.mark.parametrize("cuts", [(), [(step, step) for step in range(0, 20_000, 350)]])
+@pytest.mark.parametrize(
+    ("kind", "size", "expected"),
+    [
+        ("synced", 1e-2, [W]),
+        ("synced at first", 1e-2, [W, OVER]),
+        ("averaged", 1e-5, [W]),
+        ("averaged", 1e-1, []),
+        ("five seeds", 1e-2, []),
+        ("learning", 1e-2, []),
+        ("learning", 1e-6, []),
+    ],
+)
+def test_updates_that_are_undone(kind, size, expected, cuts):
+    found = judge(journey(kind, size), config(is_own_loop=True), cuts=cuts)
+    assert [each.severity for each in found if each.rule == "undone_updates"] == expected
+
+
 def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():
     series = {name: points[:5] for name, points in weights(0, trainable=0).items()}
     assert not judge(series, config(None), [("end", 2000, {"status": "finished"})])

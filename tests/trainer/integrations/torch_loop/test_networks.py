@@ -181,6 +181,22 @@ play(actor, update, 10)
     assert "gradient of kept.forgotten.weight, and nothing" in alert["summary"]
 
 
+def test_a_loss_that_broadcasts_and_a_sync_in_the_wrong_direction_are_named(server, tmp_path):
+    script = """
+actor, target = network(4, 2), network(4, 2)
+target.load_state_dict(actor.state_dict())
+own, updates = SGD(actor.parameters(), 0.1), iter(range(1000))
+def update(seen, _):
+    descend(own, (actor(seen)[:, :1] - seen[:, 0]).square())
+    if next(updates) % 3 == 2: actor.load_state_dict(target.state_dict())
+play(actor, update, 130)
+"""
+    assert run(server, tmp_path, "slips", script) == 0
+    broadcast, undone = (a for a in server.items("slips", "alerts") if a["severity"] != "info")
+    assert (broadcast["cause"], undone["cause"]) == ("broadcast_loss", "frozen_weights")
+    assert "<string>:20, a tensor of shape (64, 1) becomes (64, 64)" in broadcast["summary"]
+
+
 def test_a_backward_pass_over_a_list_hides_no_clearing(server, tmp_path):
     script = """
 actor = network(4, 2)

@@ -192,6 +192,39 @@ class UnzeroedGradients(_SetupCheck):
         )
 
 
+class BroadcastLoss(_SetupCheck):
+    """A script's own loss pairs every sample of a batch with every other."""
+
+    name = "broadcast_loss"
+    manual = Manual(
+        "setup",
+        fires_when="In one of a plain loop's first 200 losses, a vector of 8 or more samples "
+        "becomes n × n in a product, or in a difference that is squared or the like",
+        remedy="Give both sides one shape",
+    )
+    causes = (Cause(name, Family.SETTING, turn=-1),)
+    needs = (
+        need.OWN_LOOP,
+        need.blind_unless(
+            lambda run: run.attempt.facts.broadcast_losses is not None,
+            "No backward pass of PyTorch's has been seen.",
+        ),
+    )
+
+    def check(self, attempt: Setup, data: events.Config) -> Wording | None:
+        if not (found := (data.facts or attempt.facts).broadcast_losses):
+            return None
+        place, shape = found[0]
+        return (
+            "A loss broadcasts over its batch",
+            f"In the loss whose backward() is at {place}, a tensor of shape {tuple(shape)} becomes "
+            f"{tuple(shape[:1] * 2)}. Each sample is then paired with every other's target or "
+            "weight, so only the batch's mean is learnt from.",
+            "Find where shapes (n, 1) and (n,) meet, in the loss or in its target, and squeeze or "
+            "unsqueeze one of them.",
+        )
+
+
 class ReplayTooLarge(_SetupCheck):
     """The replay buffer will not fit in memory once it is full."""
 
