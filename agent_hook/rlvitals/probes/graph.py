@@ -72,22 +72,22 @@ class RatioFinder:
         """With no marked nodes to go by, a new way is sought only `afresh`."""
         node = self._follow(root)
         if self.path and has_log_probs and not afresh and type(node).__name__ == _EXP:
-            return _saved(node, "result")
+            return saved(node, "result")
         if self.path and node and _clips_a_ratio(node):
-            return _saved(node, "self")
+            return saved(node, "self")
         for node, path in _walk(root, SEARCHED_NODES, True) if has_log_probs or afresh else ():
             if (is_clip := _clips_a_ratio(node)) or _is_ratio(node):
                 self.path = path
-                return _saved(node, "self" if is_clip else "result")
+                return saved(node, "self" if is_clip else "result")
         return None
 
 
-def _saved(node: Node, name: str) -> Tensor | None:
+def saved(node: Node, name: str) -> Tensor | None:
     """Not what a checkpoint has dropped, since to read that runs the script's layers again."""
     if getattr(getattr(node, f"_raw_saved_{name}"), "unpack_hook", None):
         return None
-    saved: Tensor = getattr(node, f"_saved_{name}")
-    return saved.detach()
+    tensor: Tensor = getattr(node, f"_saved_{name}")
+    return tensor.detach()
 
 
 def _clips_a_ratio(node: Node) -> bool:
@@ -133,7 +133,7 @@ def log_probabilities(root: Node, heads: Sequence[Tensor]) -> Tensor | None:
         if node.name() in (_LOG_SOFTMAX, _SOFTMAX):
             below = [getattr(each, "variable", None) for each, _ in _walk(node, NODES_TO_WEIGHT)]
             widths = [len(head) for head in heads if any(head is weight for weight in below)]
-            result = _saved(node, "result") if widths else None
+            result = saved(node, "result") if widths else None
             if result is not None and result.shape[-1] in widths:
                 return result if node.name() == _LOG_SOFTMAX else result.log()
     return None

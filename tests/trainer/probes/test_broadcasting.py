@@ -1,5 +1,7 @@
 """Losses that pair every sample with every other, and sound ones with tables as wide as long."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.distributions import Categorical, Normal
@@ -15,7 +17,8 @@ BROKEN = (
     "((column - (targets + 0.9 * targets[:, None])) ** 2).mean()",
     "functional.mse_loss(column, targets)",
     "functional.smooth_l1_loss(row, targets[:, None])",
-    "functional.l1_loss(column, targets)",
+    "functional.mse_loss(column.double(), targets)",
+    "((error := column - targets) * error).mean()",
     "(functional.huber_loss(column, targets, reduction='none') * targets).mean()",
     "row.mean() + 0.5 * (targets - column).square().mean()",
     "-(row * (targets - column)).mean() + (targets - column).pow(2).mean()",
@@ -38,6 +41,11 @@ SOUND = (
     "-Normal(table, row.exp()).log_prob(table.detach()).sum(1).mean()",
     "(column * targets).sum(1).mean()",
     "torch.nested.as_nested_tensor([row, row[:3]], layout=torch.jagged).mul(2).sum()",
+    "(1 - (column - row)).clamp(min=0).mean()",
+    "(row * torch.ones(N, 1)).mean()",
+    "(column * samples).mean() + (row * (samples > 0)).mean() + (column - samples).pow(2).mean()",
+    "functional.mse_loss(column.expand(N, N), samples)",
+    "((error := row - targets[:, None]).abs() * (targets - (error < 0).float()).abs()).mean()",
     "targets.sum()",
 )
 
@@ -46,7 +54,9 @@ SOUND = (
 @pytest.mark.parametrize("loss", BROKEN + SOUND)
 def test_a_loss(loss):
     shapes = {"row": (N,), "column": (N, 1), "table": (N, N)}
-    given = {name: torch.ones(shape, requires_grad=True).tanh() for name, shape in shapes.items()}
+    draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    given = {name: draw(shape, requires_grad=True).tanh() for name, shape in shapes.items()}
+    given |= {"targets": draw(N), "samples": draw(N, N)}
     tools = {"functional": functional, "Categorical": Categorical, "Normal": Normal}
-    built = eval(loss, {**given, **tools, "torch": torch, "N": N, "targets": torch.ones(N)})
+    built = eval(loss, {**given, **tools, "torch": torch, "N": N})
     assert broadcast_in(built.grad_fn) in (([N], [N, 1]) if loss in BROKEN else (None,))

@@ -51,7 +51,7 @@ class Networks:
         self._steps_at_start = 0
         self._names: set[str] = set()
         self.losses_left = SEARCHED_LOSSES
-        self._broadcasts: dict[str, list[int]] = {}
+        self._broadcasts: dict[str, list[int]] | None = None  # until a loss could be read
         self.find()
 
     def find(self) -> dict[int, tuple[str, Any]]:
@@ -113,11 +113,14 @@ class Networks:
     @harmless
     def search_loss(self, loss: Tensor) -> None:
         self.losses_left -= 1
+        if Hub.is_capturing or type(loss.grad_fn).__name__.startswith("CompiledFunction"):
+            return
+        self._broadcasts = self._broadcasts or {}
         if shape := broadcast_in(loss.grad_fn):
             self._broadcasts.setdefault(script.current_line(), shape)
 
     def describe(self, facts: Facts) -> None:
-        if self.losses_left < SEARCHED_LOSSES:
+        if self._broadcasts is not None:
             facts.broadcast_losses = [*self._broadcasts.items()][:MOST_BROADCASTS]
         facts.counts_nonfinite, facts.unzeroed_weights = True, self.zeroing.piling
         facts.measures_policy_change = bool(self.layers.policy_weights())

@@ -199,7 +199,8 @@ class BroadcastLoss(_SetupCheck):
     manual = Manual(
         "setup",
         fires_when="In one of a plain loop's first 200 losses, a vector of 8 or more samples "
-        "becomes n × n in a product, or in a difference that is squared or the like",
+        "becomes n × n in a product, or in a difference that is squared or the like. Only the "
+        "last, elementwise steps are looked at, and not an output that is unsqueezed there",
         remedy="Give both sides one shape",
     )
     causes = (Cause(name, Family.SETTING, turn=-1),)
@@ -207,7 +208,7 @@ class BroadcastLoss(_SetupCheck):
         need.OWN_LOOP,
         need.blind_unless(
             lambda run: run.attempt.facts.broadcast_losses is not None,
-            "No backward pass of PyTorch's has been seen.",
+            "No loss of PyTorch's has been seen, other than within compiled code.",
         ),
     )
 
@@ -219,7 +220,7 @@ class BroadcastLoss(_SetupCheck):
             "A loss broadcasts over its batch",
             f"In the loss whose backward() is at {place}, a tensor of shape {tuple(shape)} becomes "
             f"{tuple(shape[:1] * 2)}. Each sample is then paired with every other's target or "
-            "weight, so only the batch's mean is learnt from.",
+            "weight, which averages those over the batch.",
             "Find where shapes (n, 1) and (n,) meet, in the loss or in its target, and squeeze or "
             "unsqueeze one of them.",
         )
