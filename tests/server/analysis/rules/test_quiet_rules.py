@@ -482,14 +482,18 @@ def test_a_training_of_unknown_length_is_judged_by_the_length_that_it_had(
 def journey(kind, size=1e-2):
     """The readings of 256 weights that take random steps, and are put back as `kind` says."""
     moves, places = size / 16 * np.random.default_rng(0).normal(size=(400, 256)), [np.zeros(256)]
+    origin = places[0]
     for index, move in enumerate(moves, 1):
         kept = {
             "learning": 1,
             "synced": index % 7 > 0,
             "synced at first": index % 7 > 0 or index > 200,
+            "meta": index % 7 > 0,
             "five seeds": index % 80 > 0,
         }
-        places.append(move if kind == "averaged" else kept[kind] * (places[-1] + move))
+        if kind == "meta" and not index % 7:
+            origin = origin + 0.03 * (places[-1] - origin)
+        places.append(move if kind == "averaged" else places[-1] + move if kept[kind] else origin)
     lengths = (np.linalg.norm(each, axis=1) for each in (places[1:], np.diff(places, axis=0)))
     names, steps = (s.POLICY_DISTANCE, s.POLICY_CHANGE), 50 * np.arange(1, 401)
     return {name: Points(steps, values) for name, values in zip(names, lengths, strict=True)}
@@ -504,6 +508,7 @@ def journey(kind, size=1e-2):
         ("averaged", 1e-5, [W]),
         ("averaged", 1e-1, []),
         ("five seeds", 1e-2, []),
+        ("meta", 1e-2, []),
         ("learning", 1e-2, []),
         ("learning", 1e-6, []),
     ],
