@@ -39,8 +39,8 @@ def add(
     """Add a webhook."""
     if target == "-":
         target = typer.get_text_stream("stdin").readline()
-    if format == "generic":  # it may be written as in RLVITALS_WEBHOOK
-        format, target = webhook_setting.split(target)
+    prefix, target = webhook_setting.split(target)  # it may be written as in RLVITALS_WEBHOOK
+    format = prefix if format == "generic" else format
     wanted = {"format": format, "severity": severity, "project": project, "secret": secret}
     if name:  # an older server refuses the field
         wanted["name"] = name

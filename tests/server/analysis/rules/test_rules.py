@@ -507,7 +507,8 @@ def test_a_nan_reward_is_told_once_though_the_networks_have_no_probe(count, rule
         s.REWARD_ABS_MAX: curve(between(500, 501, np.nan, 1), 1000),
         s.NONFINITE_REWARD: curve(between(500, 501, count), 1000),
     }
-    assert [found.rule for found in judge(series, source="run")] == [rule]
+    told = [("nonfinite", 500, {"what": "reward"})] * count
+    assert [found.rule for found in judge(series, events=told, source="run")] == [rule]
 
 
 def test_a_loop_may_turn_tiny_rewards_into_basis_points():
@@ -518,7 +519,13 @@ def test_a_loop_may_turn_tiny_rewards_into_basis_points():
     ]
 
 
-SEASONS = episodes(lambda t: np.minimum(20 + t / 20, 400) * between(12_000, 16_000, 0.05, 1)(t))
+SEASONS = episodes(
+    lambda t: (
+        np.minimum(20 + t / 20, 400)
+        * between(11_000, 14_000, 0.05, 1)(t)
+        * between(16_500, 10**6, 0.05, 1)(t)
+    )
+)
 
 
 @pytest.mark.parametrize("cuts", [(), [(step, step) for step in range(0, 20_000, 333)]])
@@ -532,6 +539,7 @@ def test_a_collapse_is_over_once_the_reward_is_back(cuts):
 @pytest.mark.parametrize(
     ("masked_from", "logit", "seen", "legal_gap", "warns"),
     [
+        (0, 1, 1, 5, False),
         (3, 1, 1, 5, False),
         (3, 1, 1, 90, True),
         (600, 1, 1, 5, True),

@@ -38,7 +38,8 @@ class LogitExplosion(Rule):
         fires_when="The gap between legal logits is above `gap`; a probability is 0 from 104. "
         "While the reward is good it is `info`, up to 100 times `gap`. So it is for a model that "
         "came trained, until the gap has grown tenfold or is ten times `gap`. What a new network "
-        "with small inputs and logits shows before its first update is taken for a mask",
+        "with small inputs and logits shows before its first update is taken for a mask, and "
+        "subtracted. A real gap is then seen late",
         remedy="Lower the learning rate, scale inputs",
     )
     causes = (Cause(name, Family.DYNAMICS),)
@@ -60,6 +61,9 @@ class LogitExplosion(Rule):
             self.state["mask"] = [first := updates.steps.item(0), _mask_before(first, window)]
         updated_at, depth = self.state.get("mask", (math.inf, 0.0))
         for step, widest in stretches.peaks(self.state, points, window):
+            is_first = window.step_before(series, step) is None
+            if is_first and widest > ORDINARY_GAP and weights and weights.fresh:
+                continue  # one point does not tell a mask from large logits
             mask = depth if step > updated_at else _mask_before(step, window)
             peak = max(0.0, widest - mask)
             trend.add(step, peak)
@@ -82,6 +86,8 @@ class LogitExplosion(Rule):
         what = (
             "The gap between legal logits" if series == signals.LOGIT_GAP else "The largest logit"
         )
+        if self.state.get("mask", (0, 0))[1]:
+            what = "The gap between logits, less what seems to be a mask's depth,"
         story = f"grew {trend.story()}" if trend.growth >= 2 else f"is {number(trend.level)}"
         forecast = trend.forecast(PROBABILITY_UNDERFLOWS, window)
         summary = (

@@ -147,6 +147,13 @@ class NonfiniteReward(_NonfiniteInput):
 _INPUTS = (signals.NONFINITE_OBS, signals.NONFINITE_REWARD)
 
 
+def _note_bad_input(state: dict[str, Any], window: Window) -> None:
+    """One at the same step is only sure to be known through its event."""
+    for event in window.heard(events.Nonfinite):
+        if event.data.what in ("observation", "reward"):
+            state.setdefault("bad_input_at", event.step)
+
+
 class _NonfiniteInside(_Nonfinite):
     consults = (*_INPUTS, signals.GRAD_NORM)
     title: ClassVar[str]
@@ -156,10 +163,7 @@ class _NonfiniteInside(_Nonfinite):
         return self.consequence
 
     def judge(self, window: Window) -> None:
-        # An input at the same step is only sure to be known through its event.
-        for event in window.heard(events.Nonfinite):
-            if event.data.what in ("observation", "reward"):
-                self.state.setdefault("bad_input_at", event.step)
+        _note_bad_input(self.state, window)
         super().judge(window)
 
     def content(
@@ -256,11 +260,8 @@ _INCIDENTAL = re.compile(
     r"|^(?!vitals/).*grad\w*norm",
     re.IGNORECASE,
 )
-
-
-def _follows_bad_input(name: str, step: int, window: Window) -> bool:
-    """Where only the env has probes. The input has an alert of its own, which says more."""
-    return name.startswith("vitals/") and any(window.peak_before(n, step + 1) for n in _INPUTS)
+# A bad input has an alert of its own, even where the networks have no probe.
+_OF_INPUTS = re.compile(r"vitals/\w*(?:obs|reward)")
 
 
 class NonfiniteMetric(Rule):
@@ -280,10 +281,11 @@ class NonfiniteMetric(Rule):
     )
     Settings = QuietSettings
     reads_everything = True
-    consults = _INPUTS
+    hears = (events.Nonfinite,)
     needs = (need.blind_unless(lambda run: run.points, "The run has sent no points."),)
 
     def judge(self, window: Window) -> None:
+        _note_bad_input(self.state, window)
         # One alert for all vital series and one for the rest, since they go bad together.
         found: dict[str, list[tuple[int, str, float]]] = {"vital": [], "other": []}
         for name, points in window.series.items():
@@ -296,7 +298,7 @@ class NonfiniteMetric(Rule):
                 found[key] += [(step, name, value) for step, value in pairs]
         for key, faults in found.items():
             for step, name, value in sorted(faults, key=lambda fault: fault[:2]):
-                if key == "other" and _follows_bad_input(name, step, window):
+                if _OF_INPUTS.match(name) and self.state.get("bad_input_at", math.inf) <= step:
                     continue
                 self._resolve_if_seen_clean(key, step, window)
                 self.note_occurrence(step, self.settings.quiet_steps, key)

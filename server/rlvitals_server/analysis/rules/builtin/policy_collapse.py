@@ -57,13 +57,15 @@ class PolicyCollapse(Rule):
                 entropy = entropy / state["most"] if state["most"] > 0 else 1.0
             if self.open and self._has_come_back(step, window):
                 self.resolve(step)
+                state["came_back"] = True  # so its next fall is `reward_collapse`'s alone
             if entropy <= self.settings.entropy and not state.get("gaussian"):
                 state.setdefault("frozen", {"since": step, "groups": 0})
                 state["frozen_until"] = step
-                if not self.open:
+                if not (self.open or state.get("came_back")):
                     self._judge_frozen(step, entropy, series, window)
             elif entropy > 5 * self.settings.entropy:
                 state.pop("frozen", None)
+                state.pop("came_back", None)
                 # Entropy may flicker, so it must stay back for a good part of the run.
                 if step >= THAWED * state.get("frozen_until", 0) or not self.open:
                     self.back_to_normal(step)
