@@ -85,6 +85,7 @@ class Facts:
     measures_replay_memory: bool = False
     episodes_name_their_env: bool = False
     measures_policy_change: bool = False
+    reads_losses: bool = False
 
     # Known hazards
     normalises_single_samples: bool = False
@@ -97,8 +98,8 @@ class Facts:
     unstepped_optimizers: list[str] = field(default_factory=list)
     # By name, weights whose gradients pile up from step to step.
     unzeroed_weights: list[str] | None = None
-    # Of each loss that became n × n, where its `backward` is and the shape of its vector.
-    broadcast_losses: list[tuple[str, list[int]]] | None = None
+    # Of the first loss that became n × n, where its `backward` is and the shape of its vector.
+    broadcast_loss: tuple[str, list[int]] | None = None
     # A layer of the policy, such as dropout, that acts differently in rollouts and updates.
     layer_that_differs_in_training: str | None = None
     # The library, its version and the first mended one, if it refuses probabilities that miss a

@@ -31,7 +31,7 @@ from rlvitals.protocol.facts import Facts
 
 MOST_OPTIMISERS, MOST_ROWS = 16, 256
 # An update may make many passes for the actor before the first for the critic.
-SEARCHED_LOSSES, MOST_BROADCASTS = 200, 4
+SEARCHED_LOSSES = 200
 _NAMELESS = ("optimizer", "optim", "opt", "self")
 _LOG_TEMPERATURE = re.compile(r"(^|\.)_?log_?(alpha|ent_coef)$")
 
@@ -50,8 +50,8 @@ class Networks:
         self._temperature: TemperatureProbe | None = None
         self._steps_at_start = 0
         self._names: set[str] = set()
-        self.losses_left = SEARCHED_LOSSES
-        self._broadcasts: dict[str, list[int]] | None = None  # until a loss could be read
+        self.losses_left, self._has_read_a_loss = SEARCHED_LOSSES, False
+        self._broadcast: tuple[str, list[int]] | None = None
         self.find()
 
     def find(self) -> dict[int, tuple[str, Any]]:
@@ -115,13 +115,12 @@ class Networks:
         self.losses_left -= 1
         if Hub.is_capturing or type(loss.grad_fn).__name__.startswith("CompiledFunction"):
             return
-        self._broadcasts = self._broadcasts or {}
+        self._has_read_a_loss = True
         if shape := broadcast_in(loss.grad_fn):
-            self._broadcasts.setdefault(script.current_line(), shape)
+            self._broadcast, self.losses_left = (script.current_line(), shape), 0
 
     def describe(self, facts: Facts) -> None:
-        if self._broadcasts is not None:
-            facts.broadcast_losses = [*self._broadcasts.items()][:MOST_BROADCASTS]
+        facts.reads_losses, facts.broadcast_loss = self._has_read_a_loss, self._broadcast
         facts.counts_nonfinite, facts.unzeroed_weights = True, self.zeroing.piling
         facts.measures_policy_change = bool(self.layers.policy_weights())
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))

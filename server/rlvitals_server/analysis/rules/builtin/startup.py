@@ -207,15 +207,15 @@ class BroadcastLoss(_SetupCheck):
     needs = (
         need.OWN_LOOP,
         need.blind_unless(
-            lambda run: run.attempt.facts.broadcast_losses is not None,
+            lambda run: run.attempt.facts.reads_losses,
             "No loss of PyTorch's has been seen, other than within compiled code.",
         ),
     )
 
     def check(self, attempt: Setup, data: events.Config) -> Wording | None:
-        if not (found := (data.facts or attempt.facts).broadcast_losses):
+        if not (found := (data.facts or attempt.facts).broadcast_loss):
             return None
-        place, shape = found[0]
+        place, shape = found
         return (
             "A loss broadcasts over its batch",
             f"In the loss whose backward() is at {place}, a tensor of shape {tuple(shape)} becomes "
