@@ -67,6 +67,15 @@ class Setup:
         value = self.setting(setting)
         return int(value) if value and 1 <= value <= most else None
 
+    @property
+    def came_trained(self) -> bool:
+        """Not the opposite of `is_untrained`, since neither may be known."""
+        return bool((weights := self.start_state.weights) and weights.fresh is False)
+
+    @property
+    def is_untrained(self) -> bool:
+        return bool((weights := self.start_state.weights) and weights.fresh)
+
     def rollout_steps(self, if_unknown: int = 0) -> float:
         """Over all envs. `if_unknown` stands in for the steps of each."""
         in_each = self.setting(Setting.ROLLOUT_STEPS) or if_unknown

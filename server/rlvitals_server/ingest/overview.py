@@ -30,8 +30,7 @@ def _is_vague(attempt: Attempt, total: float) -> bool:
     if not (attempt.start_counter or 0) < attempt.first_step < total:
         return False
     setup = attempt.setup()
-    weights = setup.start_state.weights
-    return setup.facts.hides_its_counter and not (weights and weights.fresh)
+    return setup.facts.hides_its_counter and not setup.is_untrained
 
 
 def note_labels(run: Run, attempt: Attempt) -> None:

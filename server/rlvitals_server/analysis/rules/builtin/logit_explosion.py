@@ -55,14 +55,13 @@ class LogitExplosion(Rule):
     def judge(self, window: Window) -> None:
         series, points = window.preferred(self.state, *_LOGITS)
         trend, gap = Trend(self.state, floor=1.0, early=1), self.settings.gap
-        weights = window.attempt.start_state.weights
-        began_trained = self.state.setdefault("began_trained", weights and weights.fresh is False)
+        began_trained = self.state.setdefault("began_trained", window.attempt.came_trained)
         if "mask" not in self.state and (updates := finite(window.points(signals.GRAD_NORM))).size:
             self.state["mask"] = [first := updates.steps.item(0), _mask_before(first, window)]
         updated_at, depth = self.state.get("mask", (math.inf, 0.0))
         for step, widest in stretches.peaks(self.state, points, window):
-            is_first = window.step_before(series, step) is None
-            if is_first and widest > ORDINARY_GAP and weights and weights.fresh:
+            may_be_masked = widest > ORDINARY_GAP and window.attempt.is_untrained
+            if may_be_masked and window.step_before(series, step) is None:
                 continue  # one point does not tell a mask from large logits
             mask = depth if step > updated_at else _mask_before(step, window)
             peak = max(0.0, widest - mask)
@@ -118,8 +117,7 @@ class LogitExplosion(Rule):
 
 def _mask_before(step: int, window: Window) -> float:
     """The depth of one that is too shallow for the probe to know, such as log(mask + 1e-45)."""
-    weights = window.attempt.start_state.weights
-    if not (weights and weights.fresh) or window.step_before(signals.GRAD_NORM, step) is not None:
+    if not window.attempt.is_untrained or window.step_before(signals.GRAD_NORM, step) is not None:
         return 0.0
     gap, logit, seen = (window.peak_before(n, step) for n in (*_LOGITS, signals.OBS_ABS_MAX))
     if gap is None or logit is None or seen is None:

@@ -47,8 +47,7 @@ class PolicyCollapse(Rule):
             points = Points(points.steps, -points.values)
         for step, entropy, _ in stretches.means(state, points, window):
             if "most" not in state:
-                weights = window.attempt.start_state.weights
-                state["pretrained"] = weights is not None and weights.fresh is False
+                state["pretrained"] = window.attempt.came_trained
             state["most"] = max(entropy, state.get("most", entropy))
             if is_logged:
                 # A Gaussian's entropy passes through zero on its way down, and that means nothing.

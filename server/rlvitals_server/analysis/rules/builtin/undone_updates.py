@@ -8,7 +8,6 @@ from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.builtin.frozen_weights import CREEP
 from rlvitals_server.analysis.rules.quiet import QuietRule
 from rlvitals_server.analysis.rules.window import Window
-from rlvitals_server.analysis.setup import Setup
 from rlvitals_server.text import number
 
 # Among many weights, neither learning nor noise leads so far back towards the start.
@@ -61,12 +60,6 @@ class _Journey:
         return is_tethered and self.travelled > DETOUR * self.furthest
 
 
-def _came_trained(attempt: Setup) -> bool:
-    """It may then be worth going back to."""
-    weights = attempt.start_state.weights
-    return weights is not None and weights.fresh is False
-
-
 class UndoneUpdates(QuietRule):
     """Something keeps putting the policy's weights back to where they began."""
 
@@ -81,14 +74,15 @@ class UndoneUpdates(QuietRule):
     reads, hears = (signals.POLICY_DISTANCE, signals.POLICY_CHANGE), (events.Start,)
     needs = (
         need.OWN_LOOP,
-        need.applies_unless(lambda run: _came_trained(run.attempt), "The policy came trained."),
+        need.applies_unless(lambda run: run.attempt.came_trained, "The policy came trained."),
         need.points(signals.POLICY_DISTANCE, fewest=need.MOST_NEEDED),
     )
 
     def judge(self, window: Window) -> None:
         if window.heard(events.Start) and self.state.pop("journey", None):
             self.resolve(window.attempt.first_step)
-        if not window.attempt.facts.is_own_loop or _came_trained(window.attempt):
+        # A trained policy may be worth going back to.
+        if not window.attempt.facts.is_own_loop or window.attempt.came_trained:
             return
         journey = _Journey(**self.state.get("journey", {}))
         wait = self.patience(window, WAIT_SHARE) if self.budget(window) else 0
