@@ -32,6 +32,7 @@ WAKES = {
     "flax.metrics.tensorboard": "torch_loop.hooks:on_summary_writer",
     "gymnasium": "torch_loop.hooks:on_envs",
     "gym": "torch_loop.hooks:on_envs",
+    "pettingzoo.utils.env": "torch_loop.hooks:on_envs",
     "tianshou.env.venvs": "torch_loop.hooks:on_envs",
     "stable_baselines3.common.vec_env.base_vec_env": "torch_loop.hooks:on_envs",
     "mlagents.trainers.trainer_controller": "mlagents.hooks:on_controller",

@@ -53,7 +53,11 @@ def of_env(env: Any) -> events.Config:
     ids = (getattr(vars(layer).get("spec"), "id", None) for layer in reversed(layers))
     inner = type(layers[-1])
     is_local = steps.width(layers[-1]) is None and "Worker" not in inner.__name__
-    config = events.Config(env=next(filter(None, ids), inner.__name__ if is_local else None))
+    # PettingZoo has no specs, and its outermost class is mostly that of a converter.
+    table = inspect.getattr_static(layers[-1], "metadata", None)
+    name = table.get("name") if isinstance(table, dict) else None
+    name = name if isinstance(name, str) else inner.__name__
+    config = events.Config(env=next(filter(None, ids), name if is_local else None))
     config.wrappers = [type(layer).__name__ for layer in layers[:-1]]
     spaces = (None if space is None else str(space)[:1000] for space in spaces_of(env))
     config.observation_space, config.action_space = spaces

@@ -22,6 +22,7 @@ BASES = {
     "gymnasium.core": "Env",
     "gymnasium.vector.vector_env": "VectorEnv",
     "gym.core": "Env",
+    "pettingzoo.utils.env": "ParallelEnv",
     "tianshou.env.venvs": "BaseVectorEnv",
     "stable_baselines3.common.vec_env.base_vec_env": "VecEnv",
 }

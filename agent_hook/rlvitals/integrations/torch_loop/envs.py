@@ -12,6 +12,7 @@ from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
 from rlvitals.integrations.torch_loop.steps import Step
+from rlvitals.integrations.torch_loop.teams import Team
 from rlvitals.probes.arrays import Array, Observation
 from rlvitals.probes.envs import EnvProbe
 from rlvitals.probes.hub import Hub, take_all
@@ -37,7 +38,7 @@ class EnvTaps:
         self.bounds = bounds_of(self.action_space)
         self.mapping = self.bounds and ActionMapping(self.bounds)
         self._hub, self._note, self._episodes = hub, note, Episodes()
-        self._transit = Transit(hub, note)
+        self._transit, self.team = Transit(hub, note), Team()
         self._tallies: dict[int, tuple[weakref.ref[Any], Tally]] = {}
         self.count, self._prune_at = 0, 0  # of the envs in those
         self._never_reset: list[weakref.ref[Any]] = []
@@ -56,13 +57,15 @@ class EnvTaps:
 
     def choices_after(self, action: Any) -> int:
         """Where no space says how many actions there are, as many as have been seen."""
+        if isinstance(action, dict) and self.team.size:  # the last agent's network is sampled
+            action = next(reversed(action.values()), None)
         if self.action_space is None and isinstance(action, int | np.integer):
             self._seen_choices = max(self._seen_choices, int(action) + 1)
         return self.choices or self._seen_choices
 
     def describe(self, facts: Facts) -> None:
         facts.episodes_name_their_env = True
-        facts.envs = self._width
+        facts.envs, facts.plays_itself = self._width, self.team.is_divided
         facts.observation_shapes = self._first_shapes
         if self.choices:
             facts.action_branches = [self.choices]
@@ -135,6 +138,7 @@ class EnvTaps:
     def add(self, at: int, tally: Tally, step: Step, drawn: Any) -> None:
         """`drawn` is the tensor that the policy drew, if its actions are continuous."""
         began, envs = tally.add(at, step), len(step.rewards)
+        rewards = step.rewards if step.shares is None else self.team.add(step.shares)
         if step.envs is not None and list(step.envs) != list(range(tally.width or 1)):
             self._is_regular = False
         if not step.observation and self.has_observations:  # such as None at an episode's end
@@ -145,7 +149,7 @@ class EnvTaps:
             step.observation.get("", step.observation),
         )
         self.usual_shape = seen.shape if isinstance(seen, np.ndarray) else None
-        inputs.add(at, seen, step.rewards, action, None, step.replaced or None, began)
+        inputs.add(at, seen, rewards, action, None, step.replaced or None, began)
 
     def add_usual(
         self, at: int, tally: Tally, seen: Array, rewards: Array, action: Any, drawn: Any

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rlvitals.guest import harmless
-from rlvitals.integrations.torch_loop import env_hooks, script, steps
+from rlvitals.integrations.torch_loop import env_hooks, script, steps, teams
 from rlvitals.integrations.torch_loop.env_hooks import Call, Method
 from rlvitals.integrations.torch_loop.places import place_of
 from rlvitals.recording.crashes import is_library
@@ -53,7 +53,9 @@ class OwnEnvs:
 
     @harmless
     def _decide(self, kind: type, call: Call, result: Any) -> None:
-        is_env = self._is_needed() and _is_a_step(result, steps.width(call.env) or 1)
+        is_env = self._is_needed() and _is_a_step(
+            teams.as_one(result)[0], steps.width(call.env) or 1
+        )
         is_env = is_env and not _may_be_a_model(call.env)
         for each in list(self._on_trial):
             if each is kind or (is_env and kind in each.__mro__):

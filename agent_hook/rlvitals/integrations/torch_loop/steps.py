@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from rlvitals.integrations.torch_loop import teams
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.probes.arrays import NUMERIC, Array, Observation, as_array, leaves, on_host
 from rlvitals.probes.transit import is_on_gpu
@@ -44,6 +45,8 @@ class Step:
     episodes: dict[int, tuple[float, int]]
     # By row, an episode's last observation, where the next one's first has replaced it.
     replaced: dict[int, Observation]
+    # Each agent's part of the reward, where one env has several.
+    shares: Array | None = None
 
 
 def width(env: Any) -> int | None:
@@ -113,7 +116,7 @@ def without_bulk(info: Any) -> Any:
 def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     if not isinstance(result, tuple | list) or len(result) not in (3, 4, 5):
         raise Unreadable("its step does not return 3 to 5 values")
-    result = (*result, {}) if len(result) == 3 else result
+    result, shares = teams.as_one((*result, {}) if len(result) == 3 else result)
     rewards = _array(result[1])
     if rewards.dtype.kind not in NUMERIC or (rewards.size != 1 and not is_batch):
         raise Unreadable("its reward is not one number")
@@ -128,6 +131,7 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
         {},
         {},
         {},
+        shares,
     )
     terminated, truncated = result[2], result[3] if len(result) == 5 else False
     if not is_batch:

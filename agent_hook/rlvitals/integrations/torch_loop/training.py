@@ -175,8 +175,9 @@ class Training:
                 replays = self._method.replays
                 is_greedy = replays and not self._method.has_drawn
                 q_values = taps.choices_after(action) if is_greedy else 0
-                # Envs in a list are stepped in turn, and may be acted for all at once.
-                networks.layers.after_step(at, (width, taps.count), q_values, replays)
+                # Envs in a list, or the agents of one, may be acted for all at once.
+                rows = width, taps.count, taps.team.size
+                networks.layers.after_step(at, rows, q_values, replays)
         if usual:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
@@ -241,6 +242,8 @@ class Training:
         self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
         if self.networks and self.places:
             layers = self.networks.layers
+            if self._envs and self._envs.team.size:  # its agents may share one policy
+                fresh *= self._envs.team.size
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
             comparable = 0 if self._method.excuse else fresh
