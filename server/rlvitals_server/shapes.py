@@ -171,7 +171,12 @@ def standing_of(run: Run) -> Standing:
 
 
 def headline_of(run: Run) -> str:
-    return checks.headline(standing_of(run), run.overview.get("checks"), run.status == "running")
+    figures = run.overview
+    frozen: Literal["frozen"] | None = "frozen" if figures.get("weights_frozen") else None
+    weights = "not finite" if figures.get("weights_finite") is False else frozen
+    return checks.headline(
+        standing_of(run), figures.get("checks"), run.status == "running", weights
+    )
 
 
 class SummaryOut(BaseModel):

@@ -93,7 +93,8 @@ class Docket:
     def save(self, run: Run) -> None:
         """The caller holds the run's lock."""
         if self._setup:
-            found = overview.checks_of(self.book, self.state, self.cursor.points, self._setup)
+            found = [*overview.checks_of(self.book, self.state, self.cursor.points, self._setup)]
+            self.figures["weights_frozen"] = checks.are_weights_frozen(found)
             self.figures["checks"], self._setup = checks.tally(found), None
         run.cursor = vars(self.cursor)
         run.is_unsettled |= self.was_out_of_order

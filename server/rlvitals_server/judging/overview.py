@@ -15,7 +15,16 @@ from rlvitals_server.analysis.setup import Setup
 from rlvitals_server.store.record import Slice
 
 SPARKLINE_POINTS = 48
-FIGURES = ("weights_finite", "reward_series", "reward", "sparkline", "standing", "checks", "saved")
+FIGURES = (
+    "weights_finite",
+    "weights_frozen",
+    "reward_series",
+    "reward",
+    "sparkline",
+    "standing",
+    "checks",
+    "saved",
+)
 
 
 def update(figures: dict[str, Any], piece: Slice) -> None:

@@ -68,6 +68,31 @@ def test_a_late_ruin_never_ends_as_improving(api, before, ending, opening):
     assert run["dipping"] == (run["learning"] == "improving") == ("in a dip" in group["summary"])
 
 
+@pytest.mark.parametrize(
+    ("series", "value", "episodes", "opening"),
+    [
+        (s.NONFINITE_WEIGHTS, 3, None, "Weights not finite, reward 9"),
+        (s.NONFINITE_WEIGHTS, 3, 30, "Weights not finite. "),
+        (s.POLICY_CHANGE, 0, None, "Weights frozen, reward 9"),
+        (s.NONFINITE_OBS, 1, None, "Improving: 9"),
+    ],
+)
+def test_weights_that_cannot_learn_are_not_called_improving(api, series, value, episodes, opening):
+    """As when a reward rises only because exploration decays."""
+    trainer, steps = FakeTrainer(api), STEPS[:episodes]
+
+    def columns(count, value):
+        shares = dict.fromkeys((s.POLICY_TRAINABLE, s.POLICY_OPTIMISED), np.ones(count))
+        return {series: np.full(count, value), **shares}
+
+    rewards = (RISE + NOISE / 10)[:episodes]
+    told = [("config", 0, {"facts": {"measures_policy_change": True}})]
+    trainer.send(steps, {s.EPISODE_RETURN: rewards, **columns(len(steps), value)}, told)
+    assert api.run("run")["headline"].startswith(opening)
+    trainer.send(steps[-1] + STEPS[:9], columns(9, 0 if value else 0.1))
+    assert not api.run("run")["headline"].startswith("Weights")
+
+
 def test_a_log_with_nothing_to_check_passes_next_to_nothing(api):
     FakeTrainer(api).send([1], {"x": [1]}, [("config", 0, {"imported": {"format": "CSV"}})])
     found = states(api)

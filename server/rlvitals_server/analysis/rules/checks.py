@@ -1,7 +1,7 @@
 """What a green rests on: for each rule, whether it could judge the run, and what it found."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from rlvitals_server.text import number
 
 State = Literal["passed", "failed", "waiting", "no_signal", "not_applicable"]
 
+_OF_FROZEN_WEIGHTS = ("frozen_weights", "undone_updates", "updates_stopped")
 NOT_JUDGED = "This rule is newer than the run's last data: `rlvitals rejudge` applies it."
 
 
@@ -55,11 +56,20 @@ def _outcome(entry: Entry, state: dict[str, Any] | None, run: need.Available) ->
     return "passed", f"No sign of this: {entry.description}"
 
 
-def tally(found: Iterator[Check]) -> dict[str, int]:
+def tally(found: Iterable[Check]) -> dict[str, int]:
     return dict(Counter(check.state for check in found))
 
 
-def headline(standing: Standing, counts: Mapping[str, int] | None, is_running: bool) -> str:
+def are_weights_frozen(found: Iterable[Check]) -> bool:
+    return any(check.state == "failed" and check.rule in _OF_FROZEN_WEIGHTS for check in found)
+
+
+def headline(
+    standing: Standing,
+    counts: Mapping[str, int] | None,
+    is_running: bool,
+    weights: Literal["not finite", "frozen"] | None = None,
+) -> str:
     """Such as "Improving: 9 → 120. 31 checks passed; 4 could not run"."""
     if counts is None:
         return "Not checked yet" if is_running else "Not checked by this release"
@@ -73,12 +83,16 @@ def headline(standing: Standing, counts: Mapping[str, int] | None, is_running: b
     ]
     (count, word), *rest = [each for each in outcomes if each[0]] or [(0, "passed")]
     parts = [f"{count} check{'' if count == 1 else 's'} {word}", *(f"{n} {w}" for n, w in rest)]
-    return f"{_progress(standing, is_running)}. {'; '.join(parts)}"
+    return f"{_progress(standing, is_running, weights)}. {'; '.join(parts)}"
 
 
-def _progress(standing: Standing, is_running: bool) -> str:
+def _progress(standing: Standing, is_running: bool, weights: str | None) -> str:
     first, best, recent = (number(x or 0) for x in (standing.first, standing.best, standing.recent))
     of = "" if standing.measure == "reward" else f"{standing.measure} "
+    # These cannot learn, though the reward may rise, as it does when exploration decays.
+    if weights and standing.learning not in ("fallen", "flat"):
+        curve = f", {standing.measure} {first} → {recent}" if standing.improving else ""
+        return f"Weights {weights}{curve}"
     if standing.is_dipping:
         return f"{'In' if is_running else 'Ended in'} a dip: {of}{best} → {recent}"
     flat = "No sure gain" if standing.seems_higher else "Not improving"
