@@ -18,6 +18,8 @@ BROKEN = (
     "functional.mse_loss(column, targets)",
     "functional.smooth_l1_loss(row, targets[:, None])",
     "functional.mse_loss(column.double(), targets)",
+    "functional.mse_loss(column, targets).sqrt()",
+    "torch.stack([row.mean(), functional.mse_loss(column, targets)]).sum()",
     "((error := column - targets) * error).mean()",
     "(functional.huber_loss(column, targets, reduction='none') * targets).mean()",
     "row.mean() + 0.5 * (targets - column).square().mean()",
