@@ -54,7 +54,8 @@ def configured_url(given: str | None) -> str | None:
         valid = False
     if not valid:
         raise ValueError(f"the server's URL must look like http://host:8642, not {url!r}")
-    return url.strip().partition("#")[0].rstrip("/")  # it may be a link to a run's page
+    # It may be a link to a run's page, or the API's own root.
+    return url.strip().partition("#")[0].rstrip("/").removesuffix("/api/v1")
 
 
 def token() -> str | None:

@@ -58,7 +58,8 @@ def test_an_alert_in_an_old_log_is_dated_by_its_own_step(rlvitals, server, tmp_p
 
 
 def test_a_newcomers_slips_are_understood_or_named(rlvitals, server, tmp_path):
-    assert rlvitals("runs", "--url", f"{server.url}/#/runs/1").out == "No runs.\n"
+    for link in ("/#/runs/1", "/api/v1/"):
+        assert rlvitals("runs", "--url", server.url + link).out == "No runs.\n"
     assert "no project 'dmeo'" in rlvitals("alerts", "--project", "dmeo").out
     assert "there is no folder" in rlvitals("backup", tmp_path / "absent" / "copy.db").err
     target = f"slack:http://127.0.0.1:{free_port()}/hook"
@@ -265,7 +266,7 @@ def test_the_client_passes_no_proxy_and_fails_in_one_line(rlvitals, server, monk
     assert (outcome.code, outcome.err.count("\n")) == (1, 1)
     assert f"no server answers at {nowhere}" in outcome.err
     assert "must look like" in rlvitals("runs", "--url", "host:1").err
-    assert "with no page in it" in rlvitals("runs", "--url", f"{server.url}/api/v1").err
+    assert "with no page in it" in rlvitals("runs", "--url", f"{server.url}/docs").err
     assert rlvitals("--version").out.startswith("rlvitals 0.")
 
 

@@ -70,6 +70,8 @@ class VitalsCallback(BaseCallback):
         mirror: bool = False,
         verbose: int = 1,
     ) -> None:
+        if isinstance(name, dict) and isinstance(url, dict):  # SB3 has taken it for a function
+            raise TypeError("learn() was given the class: write callback=VitalsCallback()")
         super().__init__(verbose)
         self._options = Options.checked(
             name, url, project, group, tags, resume, token, start_server

@@ -265,6 +265,11 @@ def test_it_passes_on_ctrl_c_and_wrong_arguments():
     assert ends() == ["stopped"]
 
 
+def test_the_class_in_place_of_a_callback_is_named_as_the_mistake():
+    with pytest.raises(TypeError, match=r"write callback=VitalsCallback\(\)"):
+        tiny("PPO", faulty_envs()).learn(64, VitalsCallback)
+
+
 def worker(at):
     return Faulty(gym.make("CartPole-v1"), "die", at)
 
