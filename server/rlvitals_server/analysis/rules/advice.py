@@ -24,7 +24,10 @@ def lower_rate(window: Window, step: int) -> str:
         return f"Lower the learning rate: those in use range from {lowest:.3g} to {highest:.3g}."
     if setting and lowest > 2 * setting:
         name = attempt.name_of(Setting.LEARNING_RATE)
-        return f"Lower the learning rate: it is {lowest:.3g}, though {name} began at {setting:g}."
+        return (
+            f"Lower the learning rate: the optimiser's is {lowest:.3g}, though {name} was set to "
+            f"{setting:g}. Look for what overrides that, such as a schedule or a loaded model's."
+        )
     if setting is None:
         for series in ONE_RATE:
             if (now := window.before(series, step)) is not None:

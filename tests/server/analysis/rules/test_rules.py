@@ -394,6 +394,16 @@ TABLE = {
         {"total_steps": 19_900},
         [("learning_rate", INFO)],
     ),
+    "each of many short trainings overshoots": (
+        {s.LEARNING_RATE: curve(lambda t: np.where(t % 768, 1e-3, -5e-4), every=256)},
+        {},
+        [("learning_rate", INFO), ("learning_rate", W)],
+    ),
+    "each of many long trainings overshoots": (
+        {s.LEARNING_RATE: curve(lambda t: np.where(t % 2560, 1e-3, -1e-4), every=256)},
+        {},
+        [("learning_rate", INFO)],
+    ),
     "memory leaks": (
         {s.MEMORY: curve(lambda t: 1e9 + t * 1e5, every=200)},
         GIGABYTES,
@@ -678,7 +688,7 @@ def test_a_harmful_update_is_dated_and_a_schedule_is_given_as_measured():
     assert "Lower learning_rate: it is 0.001, and has been 0.5." in alert.advice
     series[s.LEARNING_RATE] = curve(lambda t: np.where(t < 12_032, 1e-3, 0.5), every=256)
     alert = judge(series, hyper(learning_rate=1e-3))[0]
-    assert "it is 0.5, though learning_rate began at 0.001." in alert.advice
+    assert "optimiser's is 0.5, though learning_rate was set to 0.001." in alert.advice
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,9 @@ from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.window import Window, finite
 from rlvitals_server.text import number
 
+# Overshoots matter once so many have added up to this share of the positive rates.
+FEWEST_OVERSHOOTS, UNDONE_SHARE = 3, 0.1
+
 
 class LearningRate(Rule):
     """The optimiser's learning rate is negative, so it climbs the loss."""
@@ -12,7 +15,7 @@ class LearningRate(Rule):
     manual = Manual(
         "gradual",
         fires_when="The rate is negative. Critical, but `info` for one update after a rollout's "
-        "overshoot",
+        "overshoot, and a warning once 3 or more such add up to 10% of the positive rates",
         remedy="Clamp the schedule",
     )
     causes = (Cause(name, Family.SETTING),)
@@ -21,20 +24,27 @@ class LearningRate(Rule):
     def judge(self, window: Window) -> None:
         series, points = window.preferred(self.state, *self.reads)
         points = finite(points)
+        state = self.state
         if not points.size or (not self.open and points.values.min() >= 0):
+            state["forward"] = state.get("forward", 0.0) + float(points.values.sum())
             return
         end = window.attempt.planned_end
         for step, rate in zip(points.steps.tolist(), points.values.tolist(), strict=True):
             if rate >= 0:
+                state["forward"] = state.get("forward", 0.0) + rate
                 # A loop of `learn()` calls overshoots in each, and one note is enough for all.
-                if not self.is_news("critical"):
+                if not self.is_news("critical") or not (self.is_news("warning") or self._is_costly):
                     self.resolve(step)
                 self.state.pop("since", None)
                 continue
             since = self.state.setdefault("since", step)
             # The last rollout runs past total_timesteps, and a linear schedule past zero with it.
             if step == since and (end is None or step >= end):
-                if self.is_news("info"):
+                state["overshoots"] = state.get("overshoots", 0) + 1
+                state["back"] = state.get("back", 0.0) - rate
+                if self._is_costly and self.is_news("warning"):
+                    self._warn_of_overshoots(step, series)
+                elif self.is_news("info"):
                     self._note_overshoot(step, rate, series, end)
             elif self.is_news("critical"):
                 self.fire(
@@ -50,12 +60,32 @@ class LearningRate(Rule):
                     limit=0.0,
                 )
 
+    @property
+    def _is_costly(self) -> bool:
+        count, back = self.state.get("overshoots", 0), self.state.get("back", 0.0)
+        share = UNDONE_SHARE if self.is_news("warning") else UNDONE_SHARE / 2
+        return bool(count >= FEWEST_OVERSHOOTS and back >= share * self.state.get("forward", 0.0))
+
+    def _warn_of_overshoots(self, step: int, series: str) -> None:
+        self.fire(
+            step,
+            "warning",
+            title="Updates keep having a negative learning rate",
+            summary=f"So far {self.state['overshoots']} have. Their rates add up to "
+            f"−{number(self.state['back'])}, against {number(self.state.get('forward', 0))} of "
+            "the others, so they undo part of what is learnt.",
+            advice="Clamp the schedule with max(0.0, ...). In a loop of short trainings, the last "
+            "rollout of each runs past the schedule's end.",
+            series=series,
+            limit=0.0,
+        )
+
     def _note_overshoot(self, step: int, rate: float, series: str, end: int | None) -> None:
         why = "This often is" if end is None else "This is"
         self.fire(
             step,
             "info",
-            title="One update had a negative learning rate",
+            title="An update had a negative learning rate",
             summary=f"It was {number(rate)}. {why} the last rollout running past the end, "
             "which takes a linear schedule just below zero.",
             advice="Clamp the schedule with max(0.0, ...).",
