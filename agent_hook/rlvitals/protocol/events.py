@@ -355,6 +355,9 @@ class NoUpdate(EventData):
 class MissingMonitor(EventData):
     kind = "missing_monitor"
 
+    # There is one, but it adds up rewards that have been normalised.
+    is_misplaced: bool = False
+
 
 @dataclass
 class Stall(EventData):

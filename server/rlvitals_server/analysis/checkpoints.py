@@ -57,6 +57,10 @@ class Checkpoint:
             return ""
         lines = [
             (idioms.load_normaliser, self.normaliser),
+            *(
+                (f"env = {name}(env, ...)", self.normaliser)
+                for name in self.folder.get("outer", ())
+            ),
             (idioms.load.format(algorithm=self.folder["algorithm"]), self.path),
         ]
         return "\n".join(
@@ -83,6 +87,7 @@ def take(folders: Folders, told: events.Checkpoints, attempt: Setup) -> Folders:
         "host": config.host and config.host.name,
         "dialect": attempt.facts.dialect,
         "algorithm": algorithm if algorithm.isidentifier() else "Algorithm",
+        "outer": [*filter(str.isidentifier, attempt.facts.reshapers_after_normaliser)],
         "best": told.best,
         "files": [
             [f.name, known.get(f.name, max(0, f.counter + offset)), f.normaliser, f.reward, f.error]

@@ -122,6 +122,15 @@ def test_the_line_is_python_that_names_the_path(api, folder):
     assert paths == [item["normaliser"], item["path"]] == [f"{folder}n.pkl", f"{folder}0.zip"]
 
 
+def test_the_wrappers_outside_the_normaliser_are_put_back(api):
+    trainer = FakeTrainer(api, start_counter=0)
+    facts = {"dialect": "sb3", "reshapers_after_normaliser": ["VecFrameStack", "os.remove"]}
+    shelf = {"folder": "/a/", "files": [{"name": "0.zip", "counter": 0, "normaliser": "n.pkl"}]}
+    trainer.send(events=[("config", None, {"facts": facts}), ("checkpoints", None, shelf)])
+    (item,) = api.items("run", "checkpoints")
+    assert item["load"].splitlines()[1:-1] == ["env = VecFrameStack(env, ...)"]
+
+
 def test_a_chat_message_has_the_line_though_it_gives_the_causes_advice(api):
     with Receiver() as receiver:
         add_webhook(api, receiver.url, format="slack")

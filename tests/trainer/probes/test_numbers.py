@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 from torch import nn
 from torch.nn.utils import clip_grad_norm_
 
@@ -292,6 +292,14 @@ def test_episodes_with_and_without_a_monitor(monitored):
     assert recorded["episode_env"].tolist() == [0, 1] * 4
     assert len(recorded.heard("missing_monitor")) == (not monitored)
     assert recorded["episode_window"].tolist() == ([4, 8] if monitored else [])
+
+
+@pytest.mark.parametrize("scales_rewards", [True, False])
+def test_a_monitor_outside_the_normaliser_does_not_give_the_returns(scales_rewards):
+    env = VecNormalize(DummyVecEnv([Noise, Noise]), norm_reward=scales_rewards)
+    recorded, rewards = learn(tiny("PPO", VecMonitor(env)), lambda *_: env.get_original_reward())
+    close(recorded["episode_return"], np.reshape(rewards[:28], (4, 7, 2)).sum(1).ravel())
+    assert len(recorded.heard("missing_monitor")) == scales_rewards
 
 
 def test_every_update_is_logged_once_at_its_own_step():

@@ -7,11 +7,13 @@ import inspect
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecTransposeImage, unwrap_vec_normalize
 from torch import Tensor, nn
 
 from rlvitals.probes.arrays import centre_and_half_width
@@ -62,6 +64,17 @@ def is_monitored(env: Any) -> bool | None:
     return False if env_layers(env) else None
 
 
+def _around_normaliser(env: Any) -> list[Any]:
+    """The vectorised wrappers from the outermost to `VecNormalize` itself, if there is one."""
+    layers, normaliser = vec_layers(env), unwrap_vec_normalize(env)
+    return layers[: layers.index(normaliser) + 1] if normaliser else []
+
+
+def monitors_normalised_rewards(env: Any) -> bool:
+    layers = _around_normaliser(env)
+    return any(layer.__class__.__name__ in _MONITORS for layer in layers) and layers[-1].norm_reward
+
+
 def env_name(env: Any) -> str | None:
     if not (layers := env_layers(env)):
         return None
@@ -104,6 +117,12 @@ def describe(model: Any, callback: Any) -> events.Config:
     )
     config.facts = facts = sb3.facts_of(config, traits)
     facts.measures_policy_change = bool(policy_weights(model))
+    facts.reshapers_after_normaliser = [
+        outer.__class__.__name__
+        for inner, outer in pairwise(_around_normaliser(env)[::-1])
+        if outer.observation_space != inner.observation_space
+        and not isinstance(outer, VecTransposeImage)  # which the model adds by itself
+    ]
     space = model.action_space
     facts.ignores_action_start = bool(np.any(getattr(space, "start", 0)))
     facts.ignores_integer_actions = isinstance(space, spaces.Box) and space.dtype.kind != "f"

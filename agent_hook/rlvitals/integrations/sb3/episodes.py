@@ -23,8 +23,12 @@ _unfinished: "weakref.WeakKeyDictionary[Any, tuple[Any, Any]]" = weakref.WeakKey
 
 
 class EpisodeProbe:
-    def __init__(self, env: Any, was_reset: bool, monitored: bool | None) -> None:
-        """`monitored` is None where the envs are in other processes, and only time will tell."""
+    def __init__(self, env: Any, was_reset: bool, monitored: bool | None, is_misled: bool) -> None:
+        """`monitored` is None where the envs are in other processes, and only time will tell.
+
+        A monitor `is_misled` if it gets normalised rewards, whose scale moves as training goes.
+        """
+        self._is_misled, monitored = is_misled, False if is_misled else monitored
         if was_reset or env not in _unfinished:
             _unfinished[env] = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
         self._returns, self._lengths = _unfinished[env]
@@ -44,7 +48,8 @@ class EpisodeProbe:
         self._lengths += 1
 
     def finish(self, step: int, env: int, info: dict[str, Any]) -> None:
-        if isinstance(reported := info.get("episode"), dict) and {"r", "l"} <= reported.keys():
+        reported = None if self._is_misled else info.get("episode")
+        if isinstance(reported, dict) and {"r", "l"} <= reported.keys():
             self.counting = False
             self._counted.clear()
             total, length = (np.asarray(reported[key]).item() for key in "rl")
@@ -68,7 +73,7 @@ class EpisodeProbe:
 
     def drain(self, out: Buffer) -> None:
         if self._unreported is not None:
-            out.add_event(events.MissingMonitor(), self._unreported)
+            out.add_event(events.MissingMonitor(self._is_misled), self._unreported)
             self._unreported = None
         out.items.extend(take_all(self._extras.items))
         if episodes := take_all(self._pending):

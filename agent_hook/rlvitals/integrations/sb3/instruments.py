@@ -16,6 +16,7 @@ from rlvitals.integrations.sb3.dtypes import DtypeCheck
 from rlvitals.integrations.sb3.episodes import EpisodeProbe
 from rlvitals.integrations.sb3.logs import LogProbe
 from rlvitals.integrations.sb3.networks import NetworkTaps
+from rlvitals.integrations.sb3.normaliser import NormaliserProbe
 from rlvitals.integrations.sb3.off_policy import OffPolicyTaps
 from rlvitals.integrations.sb3.on_policy import OnPolicyTaps
 from rlvitals.probes.compiled import eager
@@ -63,7 +64,12 @@ class Instruments:
         self.inputs = InputProbe(hub, _scales(model), bounds, envs)
         raw = self._normaliser.old_obs if self._normaliser else None
         self.inputs.check_first(model.num_timesteps, model._last_obs, raw)
-        self.episodes = EpisodeProbe(env, was_reset, description.is_monitored(env))
+        self._leaps: NormaliserProbe | None = None
+        if self._normaliser and config.facts:
+            self._leaps = NormaliserProbe(hub, self._normaliser, config.facts.observation_shapes)
+            hub.probes.append(self._leaps)
+        is_misled = description.monitors_normalised_rewards(env)
+        self.episodes = EpisodeProbe(env, was_reset, description.is_monitored(env), is_misled)
         self._dtypes = DtypeCheck(env, hub.counter)
         self._logs = LogProbe(model, hub, mirror)
         self.log = self._logs.add
@@ -132,6 +138,8 @@ class Instruments:
     @harmless
     def between_cycles(self) -> None:
         """Before each rollout too, since an update that is due may never be called."""
+        if self._leaps:
+            self._leaps.look()
         if self._model.num_timesteps > getattr(self._model, "learning_starts", -1):
             self._movement.look()
             self.pace.end_cycle()

@@ -518,6 +518,57 @@ def test_updates_that_are_undone(kind, size, expected, cuts):
     assert [each.severity for each in found if each.rule == "undone_updates"] == expected
 
 
+@pytest.mark.parametrize("cuts", [[], [(step, step) for step in range(0, 20_000, 512)]])
+@pytest.mark.parametrize(
+    ("growth", "levels", "expected"),
+    [
+        (1000, (60, 60), [INFO, W]),
+        (1000, (60, 110), [INFO, W, OVER]),
+        (1000, (100, 100), [INFO]),
+        (1000, (130, 60), [INFO, OVER]),
+        (10, (60, 60), []),
+    ],
+)
+@pytest.mark.parametrize("series", [s.OBS_STD_GROWTH, s.RETURN_STD_GROWTH])
+def test_a_normalisers_leap_is_a_warning_if_the_reward_suffers(
+    series, growth, levels, expected, cuts
+):
+    """The reward has risen to 100 at the leap, and then has each of two `levels`."""
+    at, (then, last) = [0, 4000, 8200, 8400, 15_000, 15_200], levels
+    rewards = every(lambda t: np.interp(t, at, [10, 100, 100, then, then, last]) + np.sin(t), 10)
+    stream = dict.fromkeys(
+        (s.OBS_STD_GROWTH, s.RETURN_STD_GROWTH, s.OBS_STD_GROWTH_FEATURE), every(1)
+    )
+    stream |= {series: every(during(8192, 8193, growth, 1)), s.EPISODE_RETURN: rewards}
+    found = judge(stream, config(observation_shapes=[["", [3]]]), cuts=cuts)
+    found = [each for each in found if each.rule == "normaliser_leap"]
+    assert [each.severity for each in found] == expected
+    blamed = ("observation_scale", True) if series == s.OBS_STD_GROWTH else ("reward_scale", False)
+    for each in (each for each in found if each.severity):
+        assert (each.cause, "obs[1]" in each.title, each.since) == (*blamed, 7936)
+
+
+@pytest.mark.parametrize(
+    ("restart", "ending", "is_blamed"),
+    [(60_000, "crashed", True), (60_000, "finished", False), (30_000, "crashed", False)],
+)
+def test_a_fall_that_begins_at_a_restart_is_not_blamed_on_the_updates(
+    make_api, restart, ending, is_blamed
+):
+    """One that has finished goes straight on, as in a loop of `learn()` calls."""
+    api, steps = make_api(), np.arange(20, 100_001, 20)
+    rewards = np.interp(steps, [0, 20_000, 60_000, 60_001], [9, 120, 120, 9]) + np.sin(steps)
+    state = {"step": restart, "weights": {"digest": "abc", "updates": 5}}
+    for start, part in ((0, steps <= restart), (restart, steps > restart)):
+        trainer = FakeTrainer(api, start_counter=start)
+        told = [("state", start, {"at": "start", "state": state})]
+        trainer.send(steps[part], {s.EPISODE_RETURN: rewards[part]}, told)
+        trainer.end(ending)
+    (alert,) = [each for each in api.items("run", "alerts") if each["rule"] == "reward_collapse"]
+    assert ("the restart after step 60,000" in alert["advice"]) == is_blamed
+    assert ("the updates are the likely cause" in alert["advice"]) != is_blamed
+
+
 def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():
     series = {name: points[:5] for name, points in weights(0, trainable=0).items()}
     assert not judge(series, config(None), [("end", 2000, {"status": "finished"})])

@@ -1,4 +1,5 @@
-from rlvitals.protocol import signals
+from rlvitals.protocol import events, signals
+from rlvitals_server.analysis.restarts import boundary
 from rlvitals_server.analysis.rules import advice, need, rewards
 from rlvitals_server.analysis.rules.base import Manual, Rule
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -8,6 +9,8 @@ from rlvitals_server.text import number
 
 # Whatever spoils the learning shows in the reward in the end.
 ANY_FAULT = tuple(family for family in Family if family.value < Family.OUTCOME.value)
+# A fall is dated to a group of episodes: to within this share of the steps, or two rollouts.
+NEAR_SHARE = 0.05
 
 
 class RewardCollapse(Rule):
@@ -22,10 +25,14 @@ class RewardCollapse(Rule):
     )
     causes = (Cause(name, Family.OUTCOME, follows=ANY_FAULT),)
     follows_progress = True
+    hears = (events.State,)
     consults = (signals.GRAD_NORM, *advice.RATES)
     needs = (need.reward_curve,)
 
     def judge(self, window: Window) -> None:
+        last, attempt = window.previous if window.heard(events.State) else None, window.attempt
+        if last and not boundary.undisturbed(last.ending, last.state, attempt.start_state):
+            self.state["restart"] = attempt.first_step
         for standing in window.standings[1:]:
             if not standing.fallen:
                 self.resolve(standing.step)
@@ -49,14 +56,14 @@ class RewardCollapse(Rule):
             title=f"The {standing.measure} has fallen from {best} to {recent}",
             summary=f"{story} has been lost since step {standing.fallen_since:,}, and it is now "
             f"{recent}.",
-            advice=_advice(standing, window),
+            advice=_advice(standing, window, self.state.get("restart")),
             since=standing.fallen_since,
             series=rewards.series_to_show(standing.measure, window),
             details={"best": standing.best, "best_step": standing.best_step},
         )
 
 
-def _advice(standing: Standing, window: Window) -> str:
+def _advice(standing: Standing, window: Window, restart: int | None) -> str:
     step, back = standing.step, f"Go back to a checkpoint from about step {standing.best_step:,}"
     updated, since = window.step_before(signals.GRAD_NORM, step), standing.fallen_since or 0
     if window.attempt.facts.is_own_loop and updated and updated - since < (step - since) / 4:
@@ -64,6 +71,13 @@ def _advice(standing: Standing, window: Window) -> str:
             f"No update has come since step {updated:,}. If the script has gone on to a baseline "
             "or a test, the training is not at fault: play those in a function such as "
             f"`evaluate`. {back} only if it has not."
+        )
+    near = max(NEAR_SHARE * since, 2 * window.attempt.rollout_steps())
+    if restart and abs(since - restart) <= near:
+        return (
+            f"The fall began at about the restart after step {restart:,}, so look first at what "
+            f"changed there, such as the env or its wrappers. {back}, unless the task was meant "
+            "to become harder."
         )
     return (
         f"{back}, and check whether the env changed after it, as a curriculum or an opponent "

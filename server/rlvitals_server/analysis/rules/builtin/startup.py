@@ -307,19 +307,28 @@ class LossyObservationDtype(_SetupCheck):
 
 
 class MissingMonitor(_SetupCheck):
-    """The env reports no episodes, so no reward is logged. rlvitals counts the episodes itself."""
+    """The env does not report its episodes' own rewards. rlvitals counts them itself."""
 
     name = "missing_monitor"
     manual = Manual(
         "setup",
-        fires_when="Episodes end without `Monitor`. `info`",
-        remedy="Add `Monitor`",
+        fires_when="Episodes end without `Monitor`, or it is outside a normaliser that scales "
+        "rewards. `info`",
+        remedy="Add `Monitor`, inside the normaliser",
     )
     hears = (events.MissingMonitor,)
     severity = "info"
     needs = (need.DESCRIBED,)
 
     def check(self, attempt: Setup, data: Any) -> Wording | None:
+        if data.is_misplaced:
+            name = attempt.idioms.normaliser
+            return (
+                "The logged mean reward is of normalised rewards",
+                f"The episode monitor is outside {name}, so its mean moves with the normaliser's "
+                "scale. The episodes shown and judged here have the env's own rewards.",
+                f"Put the monitor inside {name}.",
+            )
         return (
             "The env has no episode monitor",
             "Episodes end without statistics, so the trainer logs no mean reward. The episodes "
