@@ -646,6 +646,10 @@ def test_not_learning_says_what_may_explain_it():
     series = {s.EPISODE_RETURN: episodes(lambda t: 20), s.OBS_ABS_MAX: flat(4000)}
     (alert,) = [f for f in judge(series, {"total_steps": 20_000}) if f.rule == "not_learning"]
     assert "Observations reach 4,000" in alert.advice
+    assert "came trained" not in alert.advice
+    loaded = {"weights": {"digest": "a", "fresh": False}}
+    found = judge(series, {"total_steps": 20_000}, start=loaded)
+    assert ["came trained" in f.advice for f in found if f.rule == "not_learning"] == [True]
 
 
 @pytest.mark.parametrize(

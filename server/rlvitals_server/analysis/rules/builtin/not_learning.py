@@ -77,6 +77,12 @@ class NotLearning(Rule):
             )
             if window.attempt.facts.is_own_loop:
                 found.append("If an expert played first, its episodes are taken for the start.")
+        if window.attempt.came_trained and window.attempt.first_step == start:
+            found.append(
+                "The model came trained, and may already be at its best. But compare with the "
+                "reward that it was saved with: other wrappers, a new normaliser or a high rate "
+                "can ruin it before its first episodes end."
+            )
         self.fire(
             standing.step,
             "info",
