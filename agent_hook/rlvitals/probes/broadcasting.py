@@ -15,8 +15,6 @@ MOST_VECTORS = 3
 _REDUCTIONS = ("MeanBackward0", "SumBackward0")
 _SUMS, _PRODUCTS = ("Add", "Sub"), ("Mul", "Div")
 _ELEMENTWISE = ("Neg", "Rsub", "ToCopy", "Minimum", "Maximum", "Where", *_SUMS, *_PRODUCTS)
-# Of losses that have been reduced: a root of one, or one for each critic.
-_OF_LOSSES = ("Sqrt", "Stack")
 # What makes a size of a difference, and where it keeps the table that tells how that was made.
 _SIZES = {"Pow": "self", "Abs": "self"} | dict.fromkeys(
     ("MseLoss", "SmoothL1Loss", "HuberLoss"), "target"
@@ -36,8 +34,8 @@ def broadcast_in(root: Node) -> list[int] | None:
                 return _shape(*inputs[0])
             if name in _SIZES or (name == "Mul" and inputs[:1] == inputs[1:]):
                 waiting.append((inputs[0][0], node))
-            elif node.name() in _REDUCTIONS or (name in _OF_LOSSES and not _shape(*inputs[0])):
-                waiting += [(below, None) for below, _ in inputs]
+            elif node.name() in _REDUCTIONS or (name == "Sqrt" and not _shape(node)):
+                waiting.append((inputs[0][0], None))
             elif name in _ELEMENTWISE and not _weighs_pairs(node):
                 waiting += [(below, size) for below, _ in inputs]
     return None

@@ -19,7 +19,7 @@ BROKEN = (
     "functional.smooth_l1_loss(row, targets[:, None])",
     "functional.mse_loss(column.double(), targets)",
     "functional.mse_loss(column, targets).sqrt()",
-    "torch.stack([row.mean(), functional.mse_loss(column, targets)]).sum()",
+    "torch.stack([-row[0] for _ in range(200)]).sum() + (column - targets).pow(2).mean()",
     "((error := column - targets) * error).mean()",
     "(functional.huber_loss(column, targets, reduction='none') * targets).mean()",
     "row.mean() + 0.5 * (targets - column).square().mean()",

@@ -17,12 +17,13 @@ from rlvitals.integrations.torch_loop.places import Place, place_of
 
 Method = Callable[..., Any]
 
+OF_TEAMS = "pettingzoo.utils.env"
 # By module, the classes that envs derive from.
 BASES = {
     "gymnasium.core": "Env",
     "gymnasium.vector.vector_env": "VectorEnv",
     "gym.core": "Env",
-    "pettingzoo.utils.env": "ParallelEnv",
+    OF_TEAMS: "ParallelEnv",
     "tianshou.env.venvs": "BaseVectorEnv",
     "stable_baselines3.common.vec_env.base_vec_env": "VecEnv",
 }

@@ -39,6 +39,11 @@ def _weight_ids(layer: nn.Module) -> list[int]:
     return [*map(id, layer._parameters.values())]
 
 
+def _compares_values(layer: nn.Module) -> bool:
+    """As TensorDict's parameters do, which raises when they are looked up."""
+    return any("__eq__" in vars(kind) for kind in type(layer).__mro__[:-1])
+
+
 class Layers:
     """`draws` are those since the last step. `note_dtype` is told that of the policy's output."""
 
@@ -47,6 +52,7 @@ class Layers:
         # Those that chose the latest action that was looked at.
         self.policy: list[nn.Module] = []
         self.largest_batch = 0  # that the policy has learnt from, since the last update began
+        self.agents = 0  # of an env that has several
         self.is_due = True
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._values = ValueProbe(hub)
@@ -62,12 +68,14 @@ class Layers:
         self._wants_values = self._acts_with_values = self._is_compiled = False
         # Whether it acts with weights that are not its layers' own, as by `functional_call`.
         self._wants_policy = self._lends_weights = False
+        self._acts_for_all = False
         self._writes: int | None = None
         self._lacks_values = True  # since the last drain
 
     def label(self, name: str, network: nn.Module) -> None:
         for label, layer in network.named_modules(prefix="" if name == "self" else name):
-            self.labels.setdefault(layer, label)
+            if not _compares_values(layer):
+                self.labels.setdefault(layer, label)
             self._is_compiled |= bool(vars(layer).get("_compiled_call_impl"))
             self._is_compiled |= "_orig_mod" in layer._modules
 
@@ -81,7 +89,9 @@ class Layers:
         }
 
     def policy_weights(self) -> list[Tensor]:
-        layers = [] if self._lends_weights else self.policy
+        # One agent's policy may be an opponent's, or waiting for its turn to learn.
+        is_one_of_several = self.agents > 1 and not self._acts_for_all
+        layers = [] if self._lends_weights or is_one_of_several else self.policy
         return [weight for layer in layers for weight in layer.parameters(not layer._parameters)]
 
     def after_step(self, step: int, rows: tuple[int, ...], q_values: int, replays: bool) -> None:
@@ -89,7 +99,7 @@ class Layers:
 
         `q_values` is how many it puts out, if it acts on them.
         """
-        self._acting_rows = rows
+        self._acting_rows = (*rows, self.agents)
         if self._calls:
             self._take(step, take_all(self._calls), q_values)
         self._wants_values = not q_values and (replays or not self._acts_with_values)
@@ -177,6 +187,7 @@ class Layers:
         self._wants_policy = False
         self._lends_weights = any(call.weight_ids != _weight_ids(call.layer) for call in acting)
         seen, head = acting[0].given, acting[-1]
+        self._acts_for_all |= self.agents > 1 and seen.shape[:-1][:1] == (self.agents,)
         self._note_dtype(head.output.dtype)
         if self._features.wanted > 0 and seen.is_floating_point() and seen.numel():
             self._features.add(seen.flatten(1) if seen.ndim > 1 else seen[None])

@@ -149,7 +149,9 @@ class Loop:
             self._training.reset(call, result)
 
     def _needs_an_env(self) -> bool:
-        current = [*self._candidates, None if self._newcomers else self._training]
+        # A script's wrapper of several agents' env tells which of them is the learner.
+        single = [each for each in self._candidates if not each.has_a_team]
+        current = [*single, None if self._newcomers else self._training]
         return not (self._is_silent or any(each and each.places for each in current))
 
     @property

@@ -92,7 +92,9 @@ def _may_be_an_env(kind: type) -> bool:
 def _may_be_a_model(env: Any) -> bool:
     held = script.variables(sys.modules["torch"].nn.Module, scope={"env": env}).values()
     has_weights = any(list(module.parameters()) for _, module in held)
-    return has_weights or bool(script.variables(*env_hooks.library_bases()))
+    bases = env_hooks.library_bases()
+    of_one_agent = (base for base in bases if base.__module__ != env_hooks.OF_TEAMS)
+    return has_weights or bool(script.variables(*of_one_agent))
 
 
 def _is_a_step(result: Any, envs: int) -> bool:

@@ -1,5 +1,6 @@
 """An env whose agents all act at once, as PettingZoo's parallel ones do, read as one agent's."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from rlvitals.probes.arrays import Array, as_array
 
 # Teammates may each have a penalty of their own now and then, as for a collision.
-FEWEST_UNEQUAL, UNEQUAL_SHARE = 100, 1 / 3
+FEWEST_UNEQUAL, UNEQUAL_SHARE = 30, 1 / 3
 
 
 def as_one(result: Any) -> tuple[Any, Array | None]:
@@ -29,18 +30,21 @@ def as_one(result: Any) -> tuple[Any, Array | None]:
 
 
 class Team:
-    """Only agents that are paid alike all want their sum to grow."""
+    """Only agents that are paid about alike all want their sum to grow."""
 
     def __init__(self) -> None:
-        self.size, self.is_divided = 0, False
-        self._paid = self._unequal = 0
+        self.size = 0  # at its largest
+        self.is_divided = False
+        self._unequal_steps, self._paid, self._differences = 0, 0.0, 0.0
 
     def add(self, shares: Array) -> Array:
         """Returns the largest or a NaN, since one's gain and another's loss cancel in a sum."""
-        self.size = len(shares)
-        if shares[1:].size and shares.any():
-            self._paid += 1
-            self._unequal += bool(shares.min() < shares.max())
-            self.is_divided |= self._unequal >= max(FEWEST_UNEQUAL, UNEQUAL_SHARE * self._paid)
-        largest: Array = shares[np.abs(shares).argmax(), None]
-        return largest
+        self.size = max(self.size, len(shares))
+        low, high = float(shares.min()), float(shares.max())
+        if shares[1:].size and math.isfinite(high - low):
+            self._unequal_steps += low < high
+            self._paid += max(high, -low)
+            self._differences += high - low
+            is_often = self._unequal_steps >= FEWEST_UNEQUAL
+            self.is_divided |= is_often and self._differences >= UNEQUAL_SHARE * self._paid
+        return np.array([high if high >= -low else low])

@@ -108,6 +108,10 @@ class Training:
         return self.knows(call.env) and (not self.places or call.place.signs == self.signs[0])
 
     @property
+    def has_a_team(self) -> bool:
+        return bool(self._envs and self._envs.team.size)
+
+    @property
     def steps_copies(self) -> bool:
         return bool(self._envs and self._envs.are_copies)
 
@@ -175,9 +179,9 @@ class Training:
                 replays = self._method.replays
                 is_greedy = replays and not self._method.has_drawn
                 q_values = taps.choices_after(action) if is_greedy else 0
-                # Envs in a list, or the agents of one, may be acted for all at once.
-                rows = width, taps.count, taps.team.size
-                networks.layers.after_step(at, rows, q_values, replays)
+                # Envs in a list are stepped in turn, and may be acted for all at once.
+                networks.layers.agents = taps.team.size
+                networks.layers.after_step(at, (width, taps.count), q_values, replays)
         if usual:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)
         elif step:
@@ -242,11 +246,10 @@ class Training:
         self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
         if self.networks and self.places:
             layers = self.networks.layers
-            if self._envs and self._envs.team.size:  # its agents may share one policy
-                fresh *= self._envs.team.size
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
-            comparable = 0 if self._method.excuse else fresh
+            agents = self._envs.team.size if self._envs else 0  # which may share one policy
+            comparable = 0 if self._method.excuse else fresh * max(1, agents)
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
             self.networks.before_update(

@@ -52,7 +52,7 @@ def reward_curve(run: Available) -> Lack | None:
     if run.attempt.facts.plays_itself:
         return (
             "no_signal",
-            "Its opponent may be learning too, so its reward says nothing of its skill.",
+            "Other agents may be learning against it, so its reward is no measure of its skill.",
         )
     if run.standing.learning == "unknown":
         return "no_signal", "It needs the reward, under a name such as `episode_return`."

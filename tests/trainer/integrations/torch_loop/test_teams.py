@@ -45,6 +45,32 @@ import pettingzoo.utils
 class Zoo(Relay, pettingzoo.ParallelEnv): pass
 train("rivals", pettingzoo.utils.BaseParallelWrapper(Zoo([2.0, -2.0])))
 train("broken", Zoo([1.0, 1.0], bad_step=101))
+class Alone:
+    def __init__(self, inner): self.inner = inner
+    def reset(self): return self.inner.reset()[0]["second"]
+    def step(self, action):
+        seen, rewards, *_ = self.inner.step({"first": 0, "second": action})
+        return seen["second"], rewards["second"], not self.inner.agents
+class Table(torch.nn.Module):  # as TorchRL's losses hold
+    __eq__, __hash__ = lambda *_: 1 / 0, object.__hash__
+def choose(network, seen):
+    choices = torch.distributions.Categorical(logits=network(torch.tensor(seen)))
+    return choices.log_prob(drawn := choices.sample()), drawn.item()
+def train_one(name, env):
+    rlvitals.attach(name)
+    opponent, learner = torch.nn.Linear(2, 3), torch.nn.Linear(2, 3)
+    learner.table = Table()
+    optimizer = torch.optim.SGD(learner.parameters(), 0.001)
+    for _ in range(200):
+        env.reset()
+        for _ in range(4):
+            choose(opponent, [0.0, 1.0]) if name == "opposed" else None
+            loss, action = choose(learner, [1.0, 0.0])
+            env.step({"first": 0, "second": action} if name == "opposed" else action)
+        optimizer.zero_grad(), loss.backward(), optimizer.step()
+train_one("opposed", Zoo([2.0, -2.0]))
+import time; time.sleep(1)  # a search for envs is made only so often
+train_one("wrapped", Alone(Zoo([2.0, -2.0])))
 """
 
 
@@ -60,6 +86,9 @@ def test_agents_are_measured_as_one_env_and_judged_only_if_paid_alike(server, tm
     assert server.points("own", signals.POLICY_CHANGE)[1]
     assert [run["learning"] == "unknown" for run in runs.values()] == [False, True, False]
     assert [run["health"] == "critical" for run in runs.values()] == [False, False, True]
+    assert server.points("wrapped", signals.EPISODE_RETURN)[1][-150:] == [8] * 150
+    checks = {each["rule"]: each["state"] for each in server.items("opposed", "checks")}
+    assert checks["frozen_weights"] == "no_signal"
     (alert,) = [each for each in server.get("alerts")["items"] if each["severity"] != "info"]
     assert (alert["step"], alert["summary"][:16]) == (101, "obs['second'][1]")
 
@@ -97,7 +126,8 @@ def test_other_steps_stay_as_they_are(result):
     ("cycle", "is_divided"),
     [
         ([[-1, -1]] * 4 + [[-1, -2]], False),
-        ([[0, 0]] * 4 + [[1, -1]], True),
+        ([[-0.01, -0.01]] * 20 + [[1, -1]], True),
+        ([[5, 5.1], [np.inf, 0], [np.nan, 0]], False),
         ([[3, 3], [0, 5], [5, 0], [1, 1]], True),
         ([[1], [2]], False),
     ],
