@@ -92,6 +92,7 @@ class Facts:
     # Known hazards
     normalises_single_samples: bool = False
     evaluates_without_masks: bool = False
+    evaluates_normalised_rewards: bool = False
     # The trainer counts discrete actions from 0, or draws fractions, whatever the space says.
     ignores_action_start: bool = False
     ignores_integer_actions: bool = False

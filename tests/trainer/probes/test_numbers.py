@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
@@ -297,7 +297,11 @@ def test_episodes_with_and_without_a_monitor(monitored):
 @pytest.mark.parametrize("scales_rewards", [True, False])
 def test_a_monitor_outside_the_normaliser_does_not_give_the_returns(scales_rewards):
     env = VecNormalize(DummyVecEnv([Noise, Noise]), norm_reward=scales_rewards)
-    recorded, rewards = learn(tiny("PPO", VecMonitor(env)), lambda *_: env.get_original_reward())
+    model = tiny("PPO", VecMonitor(env, info_keywords=("TimeLimit.truncated",)))
+    recorded, rewards = learn(model, lambda *_: env.get_original_reward())
+    assert recorded.steps["episode/TimeLimit.truncated"]
+    facts = describe(model, EvalCallback(model.env)).facts
+    assert facts.evaluates_normalised_rewards == scales_rewards
     close(recorded["episode_return"], np.reshape(rewards[:28], (4, 7, 2)).sum(1).ravel())
     assert len(recorded.heard("missing_monitor")) == scales_rewards
 

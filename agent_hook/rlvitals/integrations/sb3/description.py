@@ -117,6 +117,11 @@ def describe(model: Any, callback: Any) -> events.Config:
     )
     config.facts = facts = sb3.facts_of(config, traits)
     facts.measures_policy_change = bool(policy_weights(model))
+    # Where only the evaluation has such wrappers, the gap that they make is worth its alert.
+    facts.evaluates_normalised_rewards = monitors_normalised_rewards(env) and any(
+        isinstance(each, EvalCallback) and monitors_normalised_rewards(each.eval_env)
+        for each in callbacks
+    )
     facts.reshapers_after_normaliser = [
         outer.__class__.__name__
         for inner, outer in pairwise(_around_normaliser(env)[::-1])

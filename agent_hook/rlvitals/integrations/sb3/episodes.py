@@ -48,15 +48,16 @@ class EpisodeProbe:
         self._lengths += 1
 
     def finish(self, step: int, env: int, info: dict[str, Any]) -> None:
-        reported = None if self._is_misled else info.get("episode")
-        if isinstance(reported, dict) and {"r", "l"} <= reported.keys():
+        reported = info.get("episode")
+        reported = reported if isinstance(reported, dict) and {"r", "l"} <= reported.keys() else {}
+        if reported.keys() - _USUAL:
+            self._extras.add_row(step, _own_series(reported))
+        if reported and not self._is_misled:
             self.counting = False
             self._counted.clear()
             total, length = (np.asarray(reported[key]).item() for key in "rl")
             self._pending.append((step, total, length, env))
             self.returns.append(total)
-            if reported.keys() - _USUAL:
-                self._extras.add_row(step, _own_series(reported))
         elif self.counting:
             self._counted.append((step, self._returns[env], self._lengths[env], env))
             self._returns[env] = self._lengths[env] = 0

@@ -15,7 +15,7 @@ from rlvitals.recording.buffer import Buffer
 # The statistics of fewer samples have yet to settle.
 FEWEST_SAMPLES = 1000
 # A contact force, an object at rest or a sparse reward has no scale to lose. So a value counts only
-# if it has been so many standard deviations from its mean, in so many readings and in most.
+# if it has been so many standard deviations from its mean, in so many samples and in most.
 AWAY, FEWEST_AWAY = 0.25, 3
 
 
@@ -25,16 +25,20 @@ class _Scale:
     def __init__(self) -> None:
         self._variances: Any = 0.0
         self._away: Any = 0.0
-        self._readings = 0
+        self._samples = 0
 
     def growth(self, statistics: Any, values: Array) -> Array:
         """Of each feature's standard deviation since the last call. `values` are by env."""
-        is_lively = self._away >= max(FEWEST_AWAY, self._readings / 2)
+        is_lively = self._away >= max(FEWEST_AWAY, self._samples / 2)
         counts = is_lively & (self._variances > 0)
         growth = np.where(counts, np.divide(statistics.var, self._variances), 1)
-        self._variances = statistics.var * (statistics.count >= FEWEST_SAMPLES)
-        is_away = (values - statistics.mean) ** 2 > AWAY**2 * (statistics.var + 1e-8)
-        self._away, self._readings = self._away + is_away.mean(axis=0), self._readings + 1
+        if statistics.count >= FEWEST_SAMPLES:
+            self._variances = np.array(statistics.var)
+            is_away = (values - statistics.mean) ** 2 > AWAY**2 * (statistics.var + 1e-8)
+            self._away, self._samples = (
+                self._away + is_away.sum(axis=0),
+                self._samples + len(values),
+            )
         factors: Array = np.sqrt(growth).ravel()
         return factors
 

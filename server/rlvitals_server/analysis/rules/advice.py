@@ -71,6 +71,18 @@ def _slow_the_target(attempt: Setup) -> str:
     return f"Make the target network follow more slowly: {knob}."
 
 
+def idle_target(attempt: Setup, step: int) -> str:
+    if (
+        not attempt.facts.counts_env_steps
+        or (attempt.setting(Setting.TARGET_INTERVAL) or 0) <= step
+    ):
+        return ""
+    return (
+        "The target network has yet to be updated, so values cannot spread beyond one step: "
+        f"lower {attempt.stated(Setting.TARGET_INTERVAL)}."
+    )
+
+
 def steady_the_critic(window: Window, step: int) -> str:
     own = "Check the critic's target, above all its discount and its mask at an episode's end."
     own = own if window.attempt.facts.is_own_loop else ""

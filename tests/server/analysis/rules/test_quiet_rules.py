@@ -523,8 +523,8 @@ def test_updates_that_are_undone(kind, size, expected, cuts):
     ("growth", "levels", "expected"),
     [
         (1000, (60, 60), [INFO, W]),
-        (1000, (60, 110), [INFO, W, OVER]),
-        (1000, (100, 100), [INFO]),
+        (1000, (60, 99), [INFO, W, OVER]),
+        (1000, (90, 90), [INFO]),
         (1000, (130, 60), [INFO, OVER]),
         (10, (60, 60), []),
     ],
@@ -549,24 +549,52 @@ def test_a_normalisers_leap_is_a_warning_if_the_reward_suffers(
 
 
 @pytest.mark.parametrize(
-    ("restart", "ending", "is_blamed"),
-    [(60_000, "crashed", True), (60_000, "finished", False), (30_000, "crashed", False)],
+    ("leaps", "reading_steps", "expected"),
+    [
+        ([6144], 256, [(INFO, 5888), (OVER, None)]),
+        ([13_312, 14_080], 256, [(INFO, 13_056), (OVER, None), (INFO, 13_824), (W, 13_824)]),
+        ([16_000], 4000, [(INFO, 12_000), (W, 12_000)]),
+    ],
 )
-def test_a_fall_that_begins_at_a_restart_is_not_blamed_on_the_updates(
-    make_api, restart, ending, is_blamed
-):
+def test_a_fall_is_put_down_only_to_the_leap_that_it_follows(leaps, reading_steps, expected):
+    rewards = every(lambda t: np.interp(t, [0, 4000, 14_000, 14_001], [10, 99, 99, 9]) + t % 3, 10)
+    level = every(1, reading_steps)
+    stream = {s.RETURN_STD_GROWTH: level, s.OBS_STD_GROWTH_FEATURE: level}
+    stream[s.OBS_STD_GROWTH] = every(lambda t: 1 + 999 * np.isin(t, leaps), reading_steps)
+    found = judge({**stream, s.EPISODE_RETURN: rewards}, config())
+    assert [(x.severity, x.since) for x in found if x.rule == "normaliser_leap"] == expected
+
+
+@pytest.mark.parametrize(("interval", "is_named"), [(100_000, True), (200, False)])
+def test_a_target_network_that_has_never_been_updated_is_named(interval, is_named):
+    told = config(settings={"target_update_interval": interval})
+    found = {each.rule: each.advice for each in judge({**weights(1e-8), **FLAT}, told)}
+    for rule in ("frozen_weights", "not_learning"):
+        assert ("target network has yet to be updated" in found[rule]) == is_named
+
+
+@pytest.mark.parametrize(
+    ("restart", "ending", "epsilon", "words"),
+    [
+        (60_000, "crashed", 0.05, "near the restart after step 60,000"),
+        (60_000, "finished", 0.05, "as a curriculum"),
+        (60_000, "finished", 0.8, "Epsilon went from 0.05 back up to 0.8 after step 60,000"),
+        (30_000, "crashed", 0.8, "as a curriculum"),
+    ],
+)
+def test_a_fall_that_begins_at_a_restart_points_to_it(make_api, restart, ending, epsilon, words):
     """One that has finished goes straight on, as in a loop of `learn()` calls."""
     api, steps = make_api(), np.arange(20, 100_001, 20)
     rewards = np.interp(steps, [0, 20_000, 60_000, 60_001], [9, 120, 120, 9]) + np.sin(steps)
     state = {"step": restart, "weights": {"digest": "abc", "updates": 5}}
     for start, part in ((0, steps <= restart), (restart, steps > restart)):
         trainer = FakeTrainer(api, start_counter=start)
+        state["exploration_rate"] = epsilon if start else 0.05
         told = [("state", start, {"at": "start", "state": state})]
         trainer.send(steps[part], {s.EPISODE_RETURN: rewards[part]}, told)
         trainer.end(ending)
     (alert,) = [each for each in api.items("run", "alerts") if each["rule"] == "reward_collapse"]
-    assert ("the restart after step 60,000" in alert["advice"]) == is_blamed
-    assert ("the updates are the likely cause" in alert["advice"]) != is_blamed
+    assert words in alert["advice"]
 
 
 def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():

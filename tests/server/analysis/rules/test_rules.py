@@ -399,6 +399,11 @@ TABLE = {
         {},
         [("learning_rate", INFO), ("learning_rate", W)],
     ),
+    "their schedule is then clamped": (
+        {s.LEARNING_RATE: curve(lambda t: np.where((t % 768 > 0) | (t > 9000), 2, -1), every=256)},
+        {},
+        [("learning_rate", INFO), ("learning_rate", W), ("learning_rate", None)],
+    ),
     "each of many long trainings overshoots": (
         {s.LEARNING_RATE: curve(lambda t: np.where(t % 2560, 1e-3, -1e-4), every=256)},
         {},

@@ -47,9 +47,15 @@ class EvaluationGap(Rule):
         need.points(signals.EVAL_REWARD_MEAN, fewest=IN_A_ROW),
         need.points(signals.EPISODE_RETURN, signals.REWARD_MEAN),
         need.reward_curve,
+        need.blind_unless(
+            lambda run: not run.attempt.facts.evaluates_normalised_rewards,
+            "Its evaluations add up normalised rewards.",
+        ),
     )
 
     def judge(self, window: Window) -> None:
+        if window.attempt.facts.evaluates_normalised_rewards:
+            return
         state = self.state
         for step, reward, _ in stretches.groups(state, window.points(self.reads[0]), window):
             extend(state.setdefault("evaluations", []), step, reward, 0.0)

@@ -3,7 +3,7 @@
 from rlvitals.protocol import events, signals
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
-from rlvitals_server.analysis.rules.advice import ONE_RATE, RATES
+from rlvitals_server.analysis.rules.advice import ONE_RATE, RATES, idle_target
 from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.builtin.weight_leap import HIGH_RATE
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -179,7 +179,8 @@ class FrozenWeights(QuietRule):
                 "steps, which is too little to matter, and the reward has not improved.",
                 f"Raise {rate_name}: it is {number(rate or 0)}."
                 if is_tiny
-                else "The gradient is vanishing: check the scale of rewards and observations.",
+                else idle_target(window.attempt, step)
+                or "The gradient is vanishing: check the scale of rewards and observations.",
                 signals.POLICY_CHANGE,
             )
         return None

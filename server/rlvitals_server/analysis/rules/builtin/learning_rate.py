@@ -6,6 +6,8 @@ from rlvitals_server.text import number
 
 # Overshoots matter once so many have added up to this share of the positive rates.
 FEWEST_OVERSHOOTS, UNDONE_SHARE = 3, 0.1
+# They are over after so many times their last interval.
+OVERDUE = 3
 
 
 class LearningRate(Rule):
@@ -33,8 +35,11 @@ class LearningRate(Rule):
             if rate >= 0:
                 state["forward"] = state.get("forward", 0.0) + rate
                 # A loop of `learn()` calls overshoots in each, and one note is enough for all.
-                if not self.is_news("critical") or not (self.is_news("warning") or self._is_costly):
+                if not self.is_news("critical"):
                     self.resolve(step)
+                elif not self.is_news("warning") and step > state["overdue"]:
+                    self.resolve(step)
+                    state.update(overshoots=0, back=0.0, forward=0.0)
                 self.state.pop("since", None)
                 continue
             since = self.state.setdefault("since", step)
@@ -42,7 +47,14 @@ class LearningRate(Rule):
             if step == since and (end is None or step >= end):
                 state["overshoots"] = state.get("overshoots", 0) + 1
                 state["back"] = state.get("back", 0.0) - rate
-                if self._is_costly and self.is_news("warning"):
+                gap, state["overshot"] = step - state.get("overshot", 0), step
+                state["overdue"] = step + OVERDUE * gap
+                is_costly = state["back"] >= UNDONE_SHARE * state.get("forward", 0.0)
+                if (
+                    is_costly
+                    and state["overshoots"] >= FEWEST_OVERSHOOTS
+                    and self.is_news("warning")
+                ):
                     self._warn_of_overshoots(step, series)
                 elif self.is_news("info"):
                     self._note_overshoot(step, rate, series, end)
@@ -60,20 +72,14 @@ class LearningRate(Rule):
                     limit=0.0,
                 )
 
-    @property
-    def _is_costly(self) -> bool:
-        count, back = self.state.get("overshoots", 0), self.state.get("back", 0.0)
-        share = UNDONE_SHARE if self.is_news("warning") else UNDONE_SHARE / 2
-        return bool(count >= FEWEST_OVERSHOOTS and back >= share * self.state.get("forward", 0.0))
-
     def _warn_of_overshoots(self, step: int, series: str) -> None:
         self.fire(
             step,
             "warning",
             title="Updates keep having a negative learning rate",
-            summary=f"So far {self.state['overshoots']} have. Their rates add up to "
+            summary=f"By step {step:,}, {self.state['overshoots']} had. Their rates came to "
             f"−{number(self.state['back'])}, against {number(self.state.get('forward', 0))} of "
-            "the others, so they undo part of what is learnt.",
+            "the others, so they undid part of what is learnt.",
             advice="Clamp the schedule with max(0.0, ...). In a loop of short trainings, the last "
             "rollout of each runs past the schedule's end.",
             series=series,

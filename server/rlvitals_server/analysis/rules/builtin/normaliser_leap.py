@@ -15,6 +15,8 @@ from rlvitals_server.text import number
 LEAP = 30
 # The reward has moved by so many times its noise, and such a share of its gain and of its level.
 NOISES, SHARE = 3, 0.15
+# A leap in the rewards' scale has done no harm once the run is so many times as long.
+SLOW_HARM = 3
 
 
 class NormaliserLeap(QuietRule):
@@ -25,7 +27,8 @@ class NormaliserLeap(QuietRule):
         "quiet",
         fires_when="One of a normaliser's standard deviations has grown 30 times between two "
         "readings. `info`, and a warning once the reward has stayed clearly lower. It ends when "
-        "the reward passes its level from before. The cause is `observation_scale` or "
+        "the reward has risen, or held its level. One within the first rollout or 1,000 steps is "
+        "not seen. The cause is `observation_scale` or "
         "`reward_scale`",
         remedy="Clip the value within the env, and roll back the normaliser too",
     )
@@ -44,15 +47,20 @@ class NormaliserLeap(QuietRule):
         for step, of_observations, feature, of_returns in self.readings(window, *self.reads):
             while standings and standings[0].step < step:
                 self._follow(window, standings.popleft())
-            since, self.state["read_at"] = self.state.get("read_at", self.start(window)), step
-            if not self.open and max(of_observations, of_returns) >= LEAP:
+            # By this reading, the reward may already have suffered.
+            since, before = self.state.get("last", (self.start(window), {}))
+            self.state["last"] = step, vars(window.standing(step))
+            has_done_harm = self.open and (self.state["leap"]["lower"] or self.open[""] != "info")
+            if max(of_observations, of_returns) >= LEAP and not has_done_harm:
                 what = feature_name(window, feature) or "an observation feature"
+                self.resolve(step)
                 self.state["leap"] = {
                     "what": what if of_observations >= LEAP else None,
                     "growth": of_observations if of_observations >= LEAP else of_returns,
                     "steps": [since, step],
-                    "before": vars(window.standing(step)),
+                    "before": before,
                     "lower": 0,
+                    "held": 0,
                 }
                 self._report(window, step, "info")
         for standing in standings:
@@ -72,11 +80,20 @@ class NormaliserLeap(QuietRule):
         sign = -1 if gain < 0 and now.measure == "episode length" else 1
         change = sign * (now.recent - before.recent)
         leap["lower"] = leap["lower"] + 1 if change < -margin else 0
+        leap["held"] = leap["held"] + 1 if change >= -margin / 2 else 0
         if leap["lower"] >= LASTING:
             outcome = f" The {now.measure} has since gone from {number(before.recent)} to "
             self._report(window, now.step, "warning", f"{outcome}{number(now.recent)}.")
-        elif change > (margin if self.is_news("warning") else 0):
+        elif change > margin or self._is_over(window, leap, before, now.step):
             self.resolve(now.step)
+
+    def _is_over(self, window: Window, leap: dict[str, Any], before: Standing, step: int) -> bool:
+        """An observation's does its harm at once, and a reward's by way of many updates."""
+        if not self.is_news("warning"):
+            return bool(leap["held"] >= LASTING)
+        start, at = self.start(window), leap["steps"][1]
+        has_had_time = leap["what"] or step - start >= SLOW_HARM * (at - start)
+        return bool(before.improving and leap["held"] >= 2 * LASTING and has_had_time)
 
     def _report(self, window: Window, step: int, severity: Severity, outcome: str = "") -> None:
         leap: dict[str, Any] = self.state["leap"]
@@ -91,7 +108,8 @@ class NormaliserLeap(QuietRule):
             summary=f"Between steps {since:,} and {until:,}, its standard deviation grew "
             f"{number(leap['growth'])} times. It never forgets a value, so unless such values are "
             f"now usual, {harm} from here on.{outcome}",
-            advice="Look for an outlier that the env returned then, and clip it within the env: "
+            advice=f"{'Look' if what else 'Unless a rare reward is meant to be so large, look'} "
+            "for an outlier that the env returned then, and clip it within the env: "
             f"{name} clips only after it has counted a value."
             + (" Go back to a checkpoint from before it, with its normaliser." if outcome else ""),
             series=signals.OBS_STD_GROWTH if what else signals.RETURN_STD_GROWTH,

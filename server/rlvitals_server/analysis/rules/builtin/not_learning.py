@@ -102,6 +102,7 @@ def _explanations(window: Window, standing: Standing) -> list[str]:
     found, step = [], standing.step
     if unstepped := window.attempt.facts.unstepped_optimizers:
         found.append(f"Not every optimiser steps: look for the step() of {listed(unstepped)}.")
+    found += filter(None, [advice.idle_target(window.attempt, step)])
     # The highest of several may be a multiplier's, unless the policy has shown it.
     has_leapt = (window.peak_before(signals.POLICY_CHANGE, step) or 0) >= LEAP
     rates = advice.RATES if has_leapt else advice.ONE_RATE

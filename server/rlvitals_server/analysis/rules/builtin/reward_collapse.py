@@ -1,3 +1,6 @@
+import math
+from typing import Any
+
 from rlvitals.protocol import events, signals
 from rlvitals_server.analysis.restarts import boundary
 from rlvitals_server.analysis.rules import advice, need, rewards
@@ -11,6 +14,7 @@ from rlvitals_server.text import number
 ANY_FAULT = tuple(family for family in Family if family.value < Family.OUTCOME.value)
 # A fall is dated to a group of episodes: to within this share of the steps, or two rollouts.
 NEAR_SHARE = 0.05
+EXPLORES_MORE = 0.1  # in epsilon
 
 
 class RewardCollapse(Rule):
@@ -30,14 +34,23 @@ class RewardCollapse(Rule):
     needs = (need.reward_curve,)
 
     def judge(self, window: Window) -> None:
-        last, attempt = window.previous if window.heard(events.State) else None, window.attempt
-        if last and not boundary.undisturbed(last.ending, last.state, attempt.start_state):
-            self.state["restart"] = attempt.first_step
+        self._note_restart(window)
         for standing in window.standings[1:]:
             if not standing.fallen:
                 self.resolve(standing.step)
             elif not self.open:
                 self._report(standing, window)
+
+    def _note_restart(self, window: Window) -> None:
+        last, attempt = window.previous, window.attempt
+        for told in (event.data for event in window.heard(events.State)):
+            if last is None or told.at == "latest":
+                continue
+            if not boundary.undisturbed(last.ending, last.state, attempt.start_state):
+                self.state["restart"] = attempt.first_step
+            old, new = last.state.exploration_rate, told.state.exploration_rate
+            if old is not None and new is not None and new > old + EXPLORES_MORE:
+                self.state["explores"] = attempt.first_step, old, new
 
     def _report(self, standing: Standing, window: Window) -> None:
         first, best, recent = (
@@ -56,14 +69,14 @@ class RewardCollapse(Rule):
             title=f"The {standing.measure} has fallen from {best} to {recent}",
             summary=f"{story} has been lost since step {standing.fallen_since:,}, and it is now "
             f"{recent}.",
-            advice=_advice(standing, window, self.state.get("restart")),
+            advice=_advice(standing, window, self.state),
             since=standing.fallen_since,
             series=rewards.series_to_show(standing.measure, window),
             details={"best": standing.best, "best_step": standing.best_step},
         )
 
 
-def _advice(standing: Standing, window: Window, restart: int | None) -> str:
+def _advice(standing: Standing, window: Window, state: dict[str, Any]) -> str:
     step, back = standing.step, f"Go back to a checkpoint from about step {standing.best_step:,}"
     updated, since = window.step_before(signals.GRAD_NORM, step), standing.fallen_since or 0
     if window.attempt.facts.is_own_loop and updated and updated - since < (step - since) / 4:
@@ -73,13 +86,20 @@ def _advice(standing: Standing, window: Window, restart: int | None) -> str:
             f"`evaluate`. {back} only if it has not."
         )
     near = max(NEAR_SHARE * since, 2 * window.attempt.rollout_steps())
-    if restart and abs(since - restart) <= near:
+    at, old, new = state.get("explores", (-math.inf, 0, 0))
+    if abs(since - at) <= near:
         return (
-            f"The fall began at about the restart after step {restart:,}, so look first at what "
-            f"changed there, such as the env or its wrappers. {back}, unless the task was meant "
-            "to become harder."
+            f"Epsilon went from {number(old)} back up to {number(new)} after step {at:,}, where a "
+            "new training stretched its schedule. The reward is low while the policy acts at "
+            "random: evaluate it without exploration before you change anything."
+        )
+    updates = f"the updates are the likely cause. {advice.lower_rate(window, step)}"
+    if abs(since - (at := state.get("restart", -math.inf))) <= near:
+        return (
+            f"{back}. The fall began near the restart after step {at:,}, so check what changed "
+            f"there, such as the env or its wrappers. If nothing did, {updates}"
         )
     return (
         f"{back}, and check whether the env changed after it, as a curriculum or an opponent "
-        f"does. If it did not, the updates are the likely cause. {advice.lower_rate(window, step)}"
+        f"does. If it did not, {updates}"
     )
