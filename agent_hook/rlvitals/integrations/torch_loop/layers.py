@@ -52,7 +52,8 @@ class Layers:
         # Those that chose the latest action that was looked at.
         self.policy: list[nn.Module] = []
         self.largest_batch = 0  # that the policy has learnt from, since the last update began
-        self.agents = 0  # of an env that has several
+        # Of an env that has several, and whether the policy acts for them all in one batch.
+        self.agents, self.acts_for_all = 0, False
         self.is_due = True
         self.hidden, self._features = HiddenProbe(hub), FeatureProbe(hub)
         self._values = ValueProbe(hub)
@@ -68,7 +69,6 @@ class Layers:
         self._wants_values = self._acts_with_values = self._is_compiled = False
         # Whether it acts with weights that are not its layers' own, as by `functional_call`.
         self._wants_policy = self._lends_weights = False
-        self._acts_for_all = False
         self._writes: int | None = None
         self._lacks_values = True  # since the last drain
 
@@ -90,7 +90,7 @@ class Layers:
 
     def policy_weights(self) -> list[Tensor]:
         # One agent's policy may be an opponent's, or waiting for its turn to learn.
-        is_one_of_several = self.agents > 1 and not self._acts_for_all
+        is_one_of_several = self.agents > 1 and not self.acts_for_all
         layers = [] if self._lends_weights or is_one_of_several else self.policy
         return [weight for layer in layers for weight in layer.parameters(not layer._parameters)]
 
@@ -187,7 +187,7 @@ class Layers:
         self._wants_policy = False
         self._lends_weights = any(call.weight_ids != _weight_ids(call.layer) for call in acting)
         seen, head = acting[0].given, acting[-1]
-        self._acts_for_all |= self.agents > 1 and seen.shape[:-1][:1] == (self.agents,)
+        self.acts_for_all |= self.agents > 1 and seen.shape[:-1][:1] == (self.agents,)
         self._note_dtype(head.output.dtype)
         if self._features.wanted > 0 and seen.is_floating_point() and seen.numel():
             self._features.add(seen.flatten(1) if seen.ndim > 1 else seen[None])

@@ -246,10 +246,10 @@ class Training:
         self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
         if self.networks and self.places:
             layers = self.networks.layers
+            fresh *= layers.agents if layers.acts_for_all else 1
             acts_elsewhere = self._acting_thread != threading.get_ident()
             self._method.note_update(fresh, layers.largest_batch, acts_elsewhere)
-            agents = self._envs.team.size if self._envs else 0  # which may share one policy
-            comparable = 0 if self._method.excuse else fresh * max(1, agents)
+            comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
             self.networks.before_update(

@@ -72,10 +72,8 @@ def _slow_the_target(attempt: Setup) -> str:
 
 
 def idle_target(attempt: Setup, step: int) -> str:
-    if (
-        not attempt.facts.counts_env_steps
-        or (attempt.setting(Setting.TARGET_INTERVAL) or 0) <= step
-    ):
+    interval = attempt.setting(Setting.TARGET_INTERVAL) or 0
+    if interval <= step or attempt.came_trained or not attempt.facts.counts_env_steps:
         return ""
     return (
         "The target network has yet to be updated, so values cannot spread beyond one step: "

@@ -552,7 +552,8 @@ def test_a_normalisers_leap_is_a_warning_if_the_reward_suffers(
     ("leaps", "reading_steps", "expected"),
     [
         ([6144], 256, [(INFO, 5888), (OVER, None)]),
-        ([13_312, 14_080], 256, [(INFO, 13_056), (OVER, None), (INFO, 13_824), (W, 13_824)]),
+        ([11_264, 14_080], 256, [(INFO, 11_008), (OVER, None), (INFO, 13_824), (W, 13_824)]),
+        ([14_080, 14_336], 256, [(INFO, 13_824), (W, 13_824)]),
         ([16_000], 4000, [(INFO, 12_000), (W, 12_000)]),
     ],
 )
@@ -565,10 +566,21 @@ def test_a_fall_is_put_down_only_to_the_leap_that_it_follows(leaps, reading_step
     assert [(x.severity, x.since) for x in found if x.rule == "normaliser_leap"] == expected
 
 
-@pytest.mark.parametrize(("interval", "is_named"), [(100_000, True), (200, False)])
-def test_a_target_network_that_has_never_been_updated_is_named(interval, is_named):
+def test_a_harmless_leap_ends_for_a_model_that_came_at_its_best():
+    stream = {s.RETURN_STD_GROWTH: every(1), s.OBS_STD_GROWTH_FEATURE: every(1), **FLAT}
+    stream[s.OBS_STD_GROWTH] = every(during(4096, 4097, 1000, 1))
+    found = judge(stream, config(), start={"weights": {"fresh": False}})
+    assert [each.severity for each in found if each.rule == "normaliser_leap"] == [INFO, OVER]
+
+
+@pytest.mark.parametrize(
+    ("interval", "is_fresh", "is_named"),
+    [(100_000, True, True), (100_000, False, False), (200, True, False)],
+)
+def test_a_target_network_that_has_never_been_updated_is_named(interval, is_fresh, is_named):
     told = config(settings={"target_update_interval": interval})
-    found = {each.rule: each.advice for each in judge({**weights(1e-8), **FLAT}, told)}
+    alerts = judge({**weights(1e-8), **FLAT}, told, start={"weights": {"fresh": is_fresh}})
+    found = {each.rule: each.advice for each in alerts}
     for rule in ("frozen_weights", "not_learning"):
         assert ("target network has yet to be updated" in found[rule]) == is_named
 
@@ -595,6 +607,7 @@ def test_a_fall_that_begins_at_a_restart_points_to_it(make_api, restart, ending,
         trainer.end(ending)
     (alert,) = [each for each in api.items("run", "alerts") if each["rule"] == "reward_collapse"]
     assert words in alert["advice"]
+    assert "the updates are the likely cause" in alert["advice"]
 
 
 def test_a_short_warm_up_with_the_policy_held_still_ends_quietly():

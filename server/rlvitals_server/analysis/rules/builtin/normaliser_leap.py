@@ -50,8 +50,8 @@ class NormaliserLeap(QuietRule):
             # By this reading, the reward may already have suffered.
             since, before = self.state.get("last", (self.start(window), {}))
             self.state["last"] = step, vars(window.standing(step))
-            has_done_harm = self.open and (self.state["leap"]["lower"] or self.open[""] != "info")
-            if max(of_observations, of_returns) >= LEAP and not has_done_harm:
+            is_suspect = self.open and self.state["leap"]["held"] < LASTING
+            if max(of_observations, of_returns) >= LEAP and not is_suspect:
                 what = feature_name(window, feature) or "an observation feature"
                 self.resolve(step)
                 self.state["leap"] = {
@@ -93,7 +93,8 @@ class NormaliserLeap(QuietRule):
             return bool(leap["held"] >= LASTING)
         start, at = self.start(window), leap["steps"][1]
         has_had_time = leap["what"] or step - start >= SLOW_HARM * (at - start)
-        return bool(before.improving and leap["held"] >= 2 * LASTING and has_had_time)
+        could_lose = before.improving or window.attempt.came_trained
+        return bool(could_lose and leap["held"] >= 2 * LASTING and has_had_time)
 
     def _report(self, window: Window, step: int, severity: Severity, outcome: str = "") -> None:
         leap: dict[str, Any] = self.state["leap"]

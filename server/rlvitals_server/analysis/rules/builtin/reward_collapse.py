@@ -77,7 +77,8 @@ class RewardCollapse(Rule):
 
 
 def _advice(standing: Standing, window: Window, state: dict[str, Any]) -> str:
-    step, back = standing.step, f"Go back to a checkpoint from about step {standing.best_step:,}"
+    step, where = standing.step, f"a checkpoint from about step {standing.best_step:,}"
+    back = f"Go back to {where}"
     updated, since = window.step_before(signals.GRAD_NORM, step), standing.fallen_since or 0
     if window.attempt.facts.is_own_loop and updated and updated - since < (step - since) / 4:
         return (
@@ -88,10 +89,9 @@ def _advice(standing: Standing, window: Window, state: dict[str, Any]) -> str:
     near = max(NEAR_SHARE * since, 2 * window.attempt.rollout_steps())
     at, old, new = state.get("explores", (-math.inf, 0, 0))
     if abs(since - at) <= near:
-        return (
-            f"Epsilon went from {number(old)} back up to {number(new)} after step {at:,}, where a "
-            "new training stretched its schedule. The reward is low while the policy acts at "
-            "random: evaluate it without exploration before you change anything."
+        back = (
+            f"Epsilon went from {number(old)} back up to {number(new)} after step {at:,}, so first "
+            f"evaluate without exploration. If that is low too, go back to {where}"
         )
     updates = f"the updates are the likely cause. {advice.lower_rate(window, step)}"
     if abs(since - (at := state.get("restart", -math.inf))) <= near:
