@@ -397,17 +397,28 @@ OBS_ABS_MAX = _declare(
 OBS_LARGEST_FEATURE = _declare(
     "vitals/obs_largest_feature", "0.8 s", "The observation's largest feature", unit="index"
 )
+_SCALE_GROWTH = Chart(
+    INPUTS,
+    "Growth of the normaliser's scales",
+    "Between readings. It stays near 1; a leap means an outlier that is never forgotten.",
+)
 OBS_STD_GROWTH = _declare(
     "vitals/obs_std_growth",
     "sampled update",
     "The largest factor by which a normaliser's standard deviation of a feature has grown since "
     "the last reading. Features that are mostly at rest are left out",
+    _SCALE_GROWTH,
+    "observations",
 )
 OBS_STD_GROWTH_FEATURE = _declare(
     "vitals/obs_std_growth_feature", "sampled update", "That feature, or −1", unit="index"
 )
 RETURN_STD_GROWTH = _declare(
-    "vitals/return_std_growth", "sampled update", "The same factor for its scale of the rewards"
+    "vitals/return_std_growth",
+    "sampled update",
+    "The same factor for its scale of the rewards",
+    _SCALE_GROWTH,
+    "rewards",
 )
 FEATURE_ABS_MAX = _declare(
     "vitals/feature_abs_max",

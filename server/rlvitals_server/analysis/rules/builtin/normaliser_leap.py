@@ -107,8 +107,8 @@ class NormaliserLeap(QuietRule):
             cause="observation_scale" if what else "reward_scale",
             title=f"The {name} scale of {what or 'the rewards'} has leapt",
             summary=f"Between steps {since:,} and {until:,}, its standard deviation grew "
-            f"{number(leap['growth'])} times. It never forgets a value, so unless such values are "
-            f"now usual, {harm} from here on.{outcome}",
+            f"{number(leap['growth'])} times. {name} never forgets a value, so unless such values "
+            f"are now usual, {harm} from here on.{outcome}",
             advice=f"{'Look' if what else 'Unless a rare reward is meant to be so large, look'} "
             "for an outlier that the env returned then, and clip it within the env: "
             f"{name} clips only after it has counted a value."
