@@ -77,6 +77,7 @@ def test_the_innermost_env_is_measured_and_other_classes_are_left_as_they_were(s
         (([0.5], False, 1.0), False),
         (([0.5], 1.0, 0.0), False),
         (([0.5], 1.0, False, 3, {}), False),
+        (({"a": [0.5]}, {"a": 1.0}, {"a": False}, {}), False),
         (None, False),
     ],
 )
