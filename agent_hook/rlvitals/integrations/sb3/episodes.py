@@ -28,7 +28,9 @@ class EpisodeProbe:
 
         A monitor `is_misled` if it gets normalised rewards, whose scale moves as training goes.
         """
-        self._is_misled, monitored = is_misled, False if is_misled else monitored
+        self._is_misled = is_misled
+        if is_misled:
+            monitored = False
         if was_reset or env not in _unfinished:
             _unfinished[env] = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
         self._returns, self._lengths = _unfinished[env]

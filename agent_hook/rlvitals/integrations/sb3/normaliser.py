@@ -35,10 +35,8 @@ class _Scale:
         if statistics.count >= FEWEST_SAMPLES:
             self._variances = np.array(statistics.var)
             is_away = (values - statistics.mean) ** 2 > AWAY**2 * (statistics.var + 1e-8)
-            self._away, self._samples = (
-                self._away + is_away.sum(axis=0),
-                self._samples + len(values),
-            )
+            self._away += is_away.sum(axis=0)
+            self._samples += len(values)
         factors: Array = np.sqrt(growth).ravel()
         return factors
 

@@ -54,8 +54,7 @@ def of_env(env: Any) -> events.Config:
     inner = type(layers[-1])
     is_local = steps.width(layers[-1]) is None and "Worker" not in inner.__name__
     # PettingZoo has no specs, and its outermost class is mostly that of a converter.
-    table = inspect.getattr_static(layers[-1], "metadata", None)
-    name = table.get("name") if isinstance(table, dict) else None
+    name = steps.metadata(layers[-1], "name")
     name = name if isinstance(name, str) else inner.__name__
     config = events.Config(env=next(filter(None, ids), name if is_local else None))
     config.wrappers = [type(layer).__name__ for layer in layers[:-1]]

@@ -1,6 +1,5 @@
 """The episodes of a loop's envs: as a wrapper reports them, or else counted here."""
 
-import inspect
 import math
 import re
 from collections import Counter, deque
@@ -79,8 +78,7 @@ class Tally:
         changers = (*_NORMALISERS, "RewardWrapper") if self.is_reported else _NORMALISERS
         self._is_rescaled = any(name in kind for kind in outer for name in changers)
         self.is_blind = False  # whether an episode has been left out for that
-        tables = (inspect.getattr_static(layer, "metadata", None) for layer in layers)
-        modes = (each.get("autoreset_mode") for each in tables if isinstance(each, dict))
+        modes = (steps.metadata(layer, "autoreset_mode") for layer in layers)
         mode = next(filter(None, modes), "")
         self._resets_at_next_step = self.width is not None and "NEXT" in str(mode).upper()
         self._returns = np.zeros(self.width or 1)

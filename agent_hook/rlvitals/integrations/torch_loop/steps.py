@@ -76,6 +76,12 @@ def layers(env: Any) -> list[Any]:
         found.append(inner)
 
 
+def metadata(layer: Any, key: str) -> Any:
+    """An entry of a wrapper's or env's own table, or None. It calls no property."""
+    table = inspect.getattr_static(layer, "metadata", None)
+    return table.get(key) if isinstance(table, dict) else None
+
+
 def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, Array] | None:
     """The observations and rewards, if they are plain, of all the envs, and end no episode."""
     if type(result) is not tuple or len(result) not in (4, 5):

@@ -179,8 +179,8 @@ class Training:
                 replays = self._method.replays
                 is_greedy = replays and not self._method.has_drawn
                 q_values = taps.choices_after(action) if is_greedy else 0
-                # Envs in a list are stepped in turn, and may be acted for all at once.
                 networks.layers.agents = taps.team.size
+                # Envs in a list are stepped in turn, and may be acted for all at once.
                 networks.layers.after_step(at, (width, taps.count), q_values, replays)
         if usual:
             taps.add_usual(at, tally, usual[0], usual[1], action, drawn)

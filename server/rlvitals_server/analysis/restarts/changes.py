@@ -56,6 +56,11 @@ def weights_origin(before: Snapshot, after: Snapshot) -> Origin | None:
     return "earlier" if new.updates < old.updates or rewound else "later"
 
 
+def explores_more(old: float, new: float) -> bool:
+    """Of epsilon, before and after."""
+    return new > old + 0.1
+
+
 def _weights(before: Snapshot, after: Snapshot) -> list[Comparison]:
     origin = weights_origin(before, after)
     if origin is None or after.weights is None:

@@ -45,19 +45,7 @@ class LearningRate(Rule):
             since = self.state.setdefault("since", step)
             # The last rollout runs past total_timesteps, and a linear schedule past zero with it.
             if step == since and (end is None or step >= end):
-                state["overshoots"] = state.get("overshoots", 0) + 1
-                state["back"] = state.get("back", 0.0) - rate
-                gap, state["overshot"] = step - state.get("overshot", 0), step
-                state["overdue"] = step + OVERDUE * gap
-                is_costly = state["back"] >= UNDONE_SHARE * state.get("forward", 0.0)
-                if (
-                    is_costly
-                    and state["overshoots"] >= FEWEST_OVERSHOOTS
-                    and self.is_news("warning")
-                ):
-                    self._warn_of_overshoots(step, series)
-                elif self.is_news("info"):
-                    self._note_overshoot(step, rate, series, end)
+                self._count_overshoot(step, rate, series, end)
             elif self.is_news("critical"):
                 self.fire(
                     step,
@@ -71,6 +59,18 @@ class LearningRate(Rule):
                     series=series,
                     limit=0.0,
                 )
+
+    def _count_overshoot(self, step: int, rate: float, series: str, end: int | None) -> None:
+        state = self.state
+        state["overshoots"] = state.get("overshoots", 0) + 1
+        state["back"] = state.get("back", 0.0) - rate
+        state["overdue"] = step + OVERDUE * (step - state.get("overshot", 0))
+        state["overshot"] = step
+        is_costly = state["back"] >= UNDONE_SHARE * state.get("forward", 0.0)
+        if is_costly and state["overshoots"] >= FEWEST_OVERSHOOTS and self.is_news("warning"):
+            self._warn_of_overshoots(step, series)
+        elif self.is_news("info"):
+            self._note_overshoot(step, rate, series, end)
 
     def _warn_of_overshoots(self, step: int, series: str) -> None:
         self.fire(

@@ -28,8 +28,7 @@ class NormaliserLeap(QuietRule):
         fires_when="One of a normaliser's standard deviations has grown 30 times between two "
         "readings. `info`, and a warning once the reward has stayed clearly lower. It ends when "
         "the reward has risen, or held its level. One within the first rollout or 1,000 steps is "
-        "not seen. The cause is `observation_scale` or "
-        "`reward_scale`",
+        "not seen. The cause is `observation_scale` or `reward_scale`",
         remedy="Clip the value within the env, and roll back the normaliser too",
     )
     reads = (signals.OBS_STD_GROWTH, signals.OBS_STD_GROWTH_FEATURE, signals.RETURN_STD_GROWTH)

@@ -2,7 +2,7 @@ import math
 from typing import Any
 
 from rlvitals.protocol import events, signals
-from rlvitals_server.analysis.restarts import boundary
+from rlvitals_server.analysis.restarts import boundary, changes
 from rlvitals_server.analysis.rules import advice, need, rewards
 from rlvitals_server.analysis.rules.base import Manual, Rule
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -14,7 +14,6 @@ from rlvitals_server.text import number
 ANY_FAULT = tuple(family for family in Family if family.value < Family.OUTCOME.value)
 # A fall is dated to a group of episodes: to within this share of the steps, or two rollouts.
 NEAR_SHARE = 0.05
-EXPLORES_MORE = 0.1  # in epsilon
 
 
 class RewardCollapse(Rule):
@@ -49,7 +48,7 @@ class RewardCollapse(Rule):
             if not boundary.undisturbed(last.ending, last.state, attempt.start_state):
                 self.state["restart"] = attempt.first_step
             old, new = last.state.exploration_rate, told.state.exploration_rate
-            if old is not None and new is not None and new > old + EXPLORES_MORE:
+            if old is not None and new is not None and changes.explores_more(old, new):
                 self.state["explores"] = attempt.first_step, old, new
 
     def _report(self, standing: Standing, window: Window) -> None:

@@ -7,7 +7,7 @@ from rlvitals.protocol import events
 from rlvitals.protocol.events import NormaliserState, Snapshot
 from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.restarts import boundary
-from rlvitals_server.analysis.restarts.changes import weights_origin
+from rlvitals_server.analysis.restarts.changes import explores_more, weights_origin
 from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings, Severity
 from rlvitals_server.analysis.rules.causes import Cause, Family
@@ -161,7 +161,7 @@ def _restarted_schedules(
     why = "the step counter was reset" if was_reset else "the schedule spans the new total"
     old, new = before.exploration_rate, after.exploration_rate
     old = loaded if rewound and loaded is not None else old
-    if old is not None and new is not None and new > old + 0.1:
+    if old is not None and new is not None and explores_more(old, new):
         yield _Loss(
             "exploration_rate",
             "Exploration started over at the restart",
