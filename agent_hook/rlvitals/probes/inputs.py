@@ -59,7 +59,7 @@ class InputProbe:
         action_bounds: tuple[Array, Array] | None = None,
         envs: EnvProbe | None = None,
     ) -> None:
-        self._hub, self._scales, self._action_bounds = hub, scales or {}, action_bounds
+        self._hub, self._scales, self.action_bounds = hub, scales or {}, action_bounds
         self._envs, self._has_endings = envs, False
         # The arguments of `add`, end to end. A small array is there as its bytes and its type,
         # since holding arrays slows the making of every later one.
@@ -167,9 +167,9 @@ class InputProbe:
         if rewards.shape[1] > 2 and not self._has_endings:  # with no returns, this is the curve
             columns[signals.STEP_REWARD_MEAN] = rewards.mean(axis=1)
         actions = None
-        if self._action_bounds is not None:
-            actions = _table(taken).reshape(len(steps), -1, len(self._action_bounds[0]))
-            columns[signals.ACTION_SCALE] = _furthest(actions, *self._action_bounds)
+        if self.action_bounds is not None:
+            actions = _table(taken).reshape(len(steps), -1, len(self.action_bounds[0]))
+            columns[signals.ACTION_SCALE] = _furthest(actions, *self.action_bounds)
 
         suspects["reward"] = ~np.isfinite(columns[signals.REWARD_ABS_MAX])
         endings = list(compress(range(len(steps)), terminals if observations else ()))

@@ -1,7 +1,9 @@
 """What a loop's envs are. Nothing here calls into them."""
 
 import inspect
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +37,21 @@ def _space(env: Any, name: str) -> Any:
             if hasattr(type(space), "contains"):
                 return space
     return None
+
+
+def fitted(space: Any, action: Any, envs: int) -> Any:
+    """A batched env may declare all its envs' actions. A box that fits neither way is None."""
+    if (kind := type(space).__name__) not in ("Box", "MultiDiscrete"):
+        return space
+    size, given = math.prod(space.shape), steps.size_of(action)
+    if given == size * envs and not isinstance(action, Mapping):
+        return space
+    is_batched = given == size and envs > 1 and space.shape[0] == envs
+    if kind == "MultiDiscrete":
+        return space[0] if is_batched else space
+    if not is_batched:
+        return None
+    return type(space)(space.low[:1].ravel(), space.high[:1].ravel(), dtype=space.dtype)
 
 
 def scales(observation: Observation, space: Any) -> dict[str, float]:

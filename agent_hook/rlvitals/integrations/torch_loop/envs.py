@@ -29,14 +29,12 @@ NO_OBSERVATIONS = "No array of numbers was found in its observations, so they ar
 
 class EnvTaps:
     def __init__(self, hub: Hub, env: Any, note: Callable[[str], object]) -> None:
-        self.observation_space, self.action_space = description.spaces_of(env)
+        self.observation_space, declared = description.spaces_of(env)
+        self._take_action_space(declared)
+        self._has_acted = False
         self.description = description.of_env(env)
-        # How many actions there are, if it takes one of several.
-        self.choices = int(getattr(self.action_space, "n", 0)) if self._is("Discrete") else 0
         self._seen_choices, self._width = 0, steps.width(env)
         self._first_shapes: list[tuple[str, list[int]]] = []
-        self.bounds = bounds_of(self.action_space)
-        self.mapping = self.bounds and ActionMapping(self.bounds)
         self._hub, self._note, self._episodes = hub, note, Episodes()
         self._transit, self.team = Transit(hub, note), Team()
         self._tallies: dict[int, tuple[weakref.ref[Any], Tally]] = {}
@@ -51,6 +49,13 @@ class EnvTaps:
         self._is_regular = True
         hub.probes.insert(0, self)  # where a fault shows in several places, inputs are its cause
         hub.on_nonfinite.append(self._doubt_the_env)
+
+    def _take_action_space(self, space: Any) -> None:
+        self.action_space = space
+        # How many actions there are, if it takes one of several.
+        self.choices = int(getattr(space, "n", 0)) if self._is("Discrete") else 0
+        self.bounds = bounds_of(space)
+        self.mapping = self.bounds and ActionMapping(self.bounds)
 
     def _is(self, space: str) -> bool:
         return type(self.action_space).__name__ == space
@@ -138,6 +143,11 @@ class EnvTaps:
     def add(self, at: int, tally: Tally, step: Step, drawn: Any) -> None:
         """`drawn` is the tensor that the policy drew, if its actions are continuous."""
         began, envs = tally.add(at, step), len(step.rewards)
+        if not self._has_acted:
+            self._has_acted = True
+            self._take_action_space(description.fitted(self.action_space, step.action, envs))
+            if self._inputs:
+                self._inputs.action_bounds = self.bounds
         rewards = step.rewards if step.shares is None else self.team.add(step.shares)
         if step.envs is not None and list(step.envs) != list(range(tally.width or 1)):
             self._is_regular = False

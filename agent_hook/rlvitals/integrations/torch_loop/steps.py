@@ -204,7 +204,10 @@ def size_of(action: Any) -> int:
 
 def _array(value: Any) -> Array:
     if not hasattr(value, "is_cpu"):
-        return np.asarray(value)
+        try:
+            return np.asarray(value)
+        except TypeError as error:  # such as CuPy's
+            raise Unreadable(f"NumPy cannot read a {type(value).__module__} array") from error
     if not (value.is_cpu or value.is_cuda):
         raise Unreadable("its tensors are on a device that every step would have to wait for")
     return as_array(value)
