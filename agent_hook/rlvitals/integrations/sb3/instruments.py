@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -16,7 +17,7 @@ from rlvitals.integrations.sb3.dtypes import DtypeCheck
 from rlvitals.integrations.sb3.episodes import EpisodeProbe
 from rlvitals.integrations.sb3.logs import LogProbe
 from rlvitals.integrations.sb3.networks import NetworkTaps
-from rlvitals.integrations.sb3.normaliser import NormaliserProbe
+from rlvitals.integrations.sb3.normaliser import growths
 from rlvitals.integrations.sb3.off_policy import OffPolicyTaps
 from rlvitals.integrations.sb3.on_policy import OnPolicyTaps
 from rlvitals.probes.compiled import eager
@@ -25,6 +26,7 @@ from rlvitals.probes.hub import Hub
 from rlvitals.probes.inputs import InputProbe
 from rlvitals.probes.mismatch import OverwriteCheck
 from rlvitals.probes.movement import MovementProbe
+from rlvitals.probes.normalisers import NormaliserProbe
 from rlvitals.probes.pace import PaceProbe, SpeedProbe
 from rlvitals.probes.shadow import Direct, Method, Shadow
 from rlvitals.protocol import events, signals
@@ -66,7 +68,8 @@ class Instruments:
         self.inputs.check_first(model.num_timesteps, model._last_obs, raw)
         self._leaps: NormaliserProbe | None = None
         if self._normaliser and config.facts:
-            self._leaps = NormaliserProbe(hub, self._normaliser, config.facts.observation_shapes)
+            shapes = config.facts.observation_shapes
+            self._leaps = NormaliserProbe(hub, partial(growths, self._normaliser, shapes))
             hub.probes.append(self._leaps)
         is_misled = description.monitors_normalised_rewards(env)
         self.episodes = EpisodeProbe(env, was_reset, description.is_monitored(env), is_misled)

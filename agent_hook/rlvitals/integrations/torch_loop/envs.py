@@ -11,6 +11,7 @@ from rlvitals.integrations.torch_loop import description, steps
 from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
+from rlvitals.integrations.torch_loop.normalisers import Normalisers
 from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.integrations.torch_loop.teams import Team
 from rlvitals.probes.arrays import Array, Observation
@@ -42,6 +43,7 @@ class EnvTaps:
         self._never_reset: list[weakref.ref[Any]] = []
         self._reduced = Buffer()
         self._inputs: InputProbe | None = None
+        self.normalisers: Normalisers | None = None
         self._shapes: object = None
         self.usual_shape: tuple[int, ...] | None = None  # of the last observation, if it was plain
         # Only while every step is one of all the envs.
@@ -118,10 +120,15 @@ class EnvTaps:
         return tally
 
     def read(self, tally: Tally, call: Call, result: Any) -> Step | None:
+        if not self.normalisers:
+            self.normalisers = Normalisers(self._hub, call.env, self._latest_observation)
         step = self._read(tally, call, result)
         if step and not (step.observation or self.has_observations):
             self._note(NO_OBSERVATIONS)
         return step
+
+    def _latest_observation(self) -> Array | None:
+        return self._inputs.latest_observation if self._inputs else None
 
     def _read(self, tally: Tally, call: Call, result: Any) -> Step | None:
         try:

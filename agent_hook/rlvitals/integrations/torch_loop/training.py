@@ -16,6 +16,7 @@ from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.failures import Failures
 from rlvitals.integrations.torch_loop.method import Method
+from rlvitals.integrations.torch_loop.normalisers import Normalisers
 from rlvitals.integrations.torch_loop.places import (
     Place,
     have_been_left,
@@ -110,6 +111,10 @@ class Training:
     @property
     def has_a_team(self) -> bool:
         return bool(self._envs and self._envs.team.size)
+
+    @property
+    def _normalisers(self) -> Normalisers | None:
+        return self._envs.normalisers if self._envs else None
 
     @property
     def steps_copies(self) -> bool:
@@ -244,6 +249,8 @@ class Training:
         if self._is_updating:
             return
         self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
+        if self._normalisers and self._normalisers.probe:
+            self._normalisers.probe.look()
         if self.networks and self.places:
             layers = self.networks.layers
             fresh *= layers.agents if layers.acts_for_all else 1
@@ -275,6 +282,7 @@ class Training:
         if self._attempt and self.networks and (at_once or time.monotonic() >= self._state_due):
             self._state_due = time.monotonic() + STATE_SECONDS
             state = replace(self.networks.snapshot() or events.Snapshot(), step=self.counter)
+            state.vec_normalize = self._normalisers.state() if self._normalisers else None
             self._attempt.event(events.State("latest", state))
 
     # Its attempt
@@ -293,6 +301,7 @@ class Training:
         )
         if self.networks and optimizers:
             opening = self.networks.snapshot(opening=True) or events.Snapshot()
+            opening.vec_normalize = self._normalisers.first_state if self._normalisers else None
             attempt.event(events.State("start", replace(opening, step=self._start)), self._start)
         else:
             self.note(NO_TORCH)

@@ -27,7 +27,7 @@ class NormaliserLeap(QuietRule):
         "quiet",
         fires_when="One of a normaliser's standard deviations has grown 30 times between two "
         "readings. `info`, and a warning once the reward has stayed clearly lower. It ends when "
-        "the reward has risen, or held its level. One within the first rollout or 1,000 steps is "
+        "the reward has risen, or held its level. One within the first rollouts or 1,000 steps is "
         "not seen. The cause is `observation_scale` or `reward_scale`",
         remedy="Clip the value within the env, and roll back the normaliser too",
     )
@@ -35,7 +35,9 @@ class NormaliserLeap(QuietRule):
     follows_progress = True
     needs = (
         need.applies_unless(
-            lambda run: run.attempt.start_state.vec_normalize is None,
+            lambda run: (
+                not (run.attempt.start_state.vec_normalize or signals.OBS_STD_GROWTH in run.points)
+            ),
             "No normaliser's statistics are known.",
         ),
         need.points(signals.OBS_STD_GROWTH),
@@ -98,6 +100,7 @@ class NormaliserLeap(QuietRule):
     def _report(self, window: Window, step: int, severity: Severity, outcome: str = "") -> None:
         leap: dict[str, Any] = self.state["leap"]
         (since, until), what, name = leap["steps"], leap["what"], window.attempt.idioms.normaliser
+        subject = "The normaliser" if name.islower() else name
         harm = "the policy hardly sees it vary" if what else "ordinary rewards count for little"
         self.report(
             step,
@@ -106,11 +109,11 @@ class NormaliserLeap(QuietRule):
             cause="observation_scale" if what else "reward_scale",
             title=f"The {name} scale of {what or 'the rewards'} has leapt",
             summary=f"Between steps {since:,} and {until:,}, its standard deviation grew "
-            f"{number(leap['growth'])} times. {name} never forgets a value, so unless such values "
-            f"are now usual, {harm} from here on.{outcome}",
+            f"{number(leap['growth'])} times. {subject} never forgets a value, so unless such "
+            f"values are now usual, {harm} from here on.{outcome}",
             advice=f"{'Look' if what else 'Unless a rare reward is meant to be so large, look'} "
-            "for an outlier that the env returned then, and clip it within the env: "
-            f"{name} clips only after it has counted a value."
+            "for an outlier that the env returned then, and clip it within the env. "
+            f"{subject} counts a value before anything else can clip it."
             + (" Go back to a checkpoint from before it, with its normaliser." if outcome else ""),
             series=signals.OBS_STD_GROWTH if what else signals.RETURN_STD_GROWTH,
         )

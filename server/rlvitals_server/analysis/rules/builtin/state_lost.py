@@ -122,7 +122,9 @@ def _lost_stores(before: Snapshot, after: Snapshot, attempt: Setup, load: str) -
         )
     old, new = (state.vec_normalize or NormaliserState() for state in (before, after))
     seen, name = old.count or 0, attempt.idioms.normaliser
-    if seen > 10 * (old.initial or 1) and (new.count or 0) <= new.initial:
+    # A loop's may have moved to where it is not seen, such as into its workers.
+    is_seen = after.vec_normalize or not attempt.facts.is_own_loop
+    if is_seen and seen > 10 * (old.initial or 1) and (new.count or 0) <= new.initial:
         now = "start from nothing" if after.vec_normalize else "are gone, with the wrapper"
         yield _Loss(
             "vec_normalize",
