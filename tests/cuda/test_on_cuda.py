@@ -85,6 +85,13 @@ def test_a_simulators_nan_is_placed(loop, server):
     assert "[30] is NaN in env 7" in found["summary"]
 
 
+def test_an_outlier_that_spoils_a_normalising_layer_is_placed(loop, server):
+    compare(loop, f"{SIMULATOR} --fault outlier --ways normalised")
+    found = alert(server, "job", "normaliser_leap")
+    assert "obs[30]" in found["title"]
+    assert found["since_step"] < 512 * gpu_loop.FAULT_STEP <= found["step"]
+
+
 @pytest.mark.parametrize(("width", "counted"), [(64, "values are"), (2048, "tensors are")])
 def test_a_bad_gradient_is_traced_to_its_network(loop, server, width, counted):
     loop(f"--fault gradient --env-id Pendulum-v1 --width {width} --learning-rate 1e-5")

@@ -58,12 +58,31 @@ class Simulator(gym.Env):
         self.state.copy_(torch.randn_like(self.state).where(cut[:, None], self.state))
         if self.fault == "nan" and self.steps == FAULT_STEP:
             self.state[7, 30].fill_(torch.nan)
+        if self.fault == "outlier" and self.steps == FAULT_STEP:
+            self.state[7, 30].fill_(1e8), self.ages[7].fill_(EPISODE)
         return self.state, rewards, torch.zeros_like(cut), cut, {}
 
 
 def network(inputs, width, outputs):
     hidden = nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, width), nn.Tanh()
     return nn.Sequential(*hidden, nn.Linear(width, outputs))
+
+
+class Normaliser(nn.Module):
+    def __init__(self, inputs):
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("running_mean", torch.zeros(inputs))
+        self.register_buffer("running_var", torch.ones(inputs))
+
+    def learn(self, seen):
+        self.count += len(seen)
+        share, shift = len(seen) / self.count, seen.mean(0) - self.running_mean
+        self.running_var.lerp_(seen.var(0) + (1 - share) * shift**2, share)
+        self.running_mean += share * shift
+
+    def forward(self, seen):
+        return ((seen - self.running_mean) / self.running_var.sqrt()).clamp(-5, 5)
 
 
 class Agent(nn.Module):
@@ -73,9 +92,11 @@ class Agent(nn.Module):
         self.is_discrete = isinstance(space, gym.spaces.Discrete)
         outputs = space.n if self.is_discrete else space.shape[0]
         self.actor, self.critic = (network(inputs, args.width, n) for n in (outputs, 1))
+        self.normaliser = Normaliser(inputs) if "normalised" in args.ways else None
         self.log_std = nn.Parameter(torch.full((outputs,), args.log_std))
 
     def forward(self, seen, action=None):
+        seen = self.normaliser(seen) if self.normaliser else seen
         output = self.actor(seen).float()
         if self.is_discrete:
             policy = Categorical(logits=output)
@@ -180,6 +201,8 @@ def train(args):
         for _ in range(2):
             for chosen in torch.randperm(len(batch[0]), device=DEVICE).chunk(args.minibatches):
                 update(*(each[chosen] for each in batch))
+        if agent.normaliser:
+            agent.normaliser.learn(batch[0])
     return agent, envs
 
 
@@ -197,11 +220,15 @@ def counting_waits():
     places += [each.filename for each in caught if "called a synchronizing" in str(each.message)]
 
 
-def main():
+def settings(flags=None):
     parser = argparse.ArgumentParser()
     for name, value in vars(Settings()).items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=type(value), default=value)
-    args = parser.parse_args()
+    return parser.parse_args(flags)
+
+
+def main():
+    args = settings()
     stream = torch.cuda.Stream() if "stream" in args.ways else None
     with torch.cuda.stream(stream), counting_waits() as waits:
         agent, envs = train(args)

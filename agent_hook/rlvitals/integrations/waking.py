@@ -30,6 +30,7 @@ WAKES = {
     "torch.utils.tensorboard.writer": "torch_loop.hooks:on_summary_writer",
     "tensorboardX.writer": "torch_loop.hooks:on_summary_writer",
     "flax.metrics.tensorboard": "torch_loop.hooks:on_summary_writer",
+    "skrl.utils.tensorboard": "torch_loop.hooks:on_summary_writer",
     "gymnasium": "torch_loop.hooks:on_envs",
     "gym": "torch_loop.hooks:on_envs",
     "pettingzoo.utils.env": "torch_loop.hooks:on_envs",

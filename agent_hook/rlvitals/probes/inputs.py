@@ -108,11 +108,6 @@ class InputProbe:
             if self._passed >= PASSING_BYTES:
                 self._hub.due = min(self._hub.due, time.monotonic())
 
-    @property
-    def latest_observation(self) -> Array | None:
-        """If it is one small array."""
-        return self._latest[0] if self._latest else None
-
     def change_shape(self) -> None:
         """Call before a step with other keys, shapes or envs than the last."""
         with self._hub.lock, np.errstate(all="ignore"):

@@ -11,7 +11,6 @@ from rlvitals.integrations.torch_loop import description, steps
 from rlvitals.integrations.torch_loop.actions import ActionMapping, bounds_of
 from rlvitals.integrations.torch_loop.env_hooks import Call
 from rlvitals.integrations.torch_loop.episodes import Episodes, Tally
-from rlvitals.integrations.torch_loop.normalisers import Normalisers
 from rlvitals.integrations.torch_loop.steps import Step
 from rlvitals.integrations.torch_loop.teams import Team
 from rlvitals.probes.arrays import Array, Observation
@@ -25,6 +24,7 @@ from rlvitals.recording.buffer import Buffer
 
 # That a script holds in a list, and steps in turn.
 MOST_LISTED_ENVS = 256
+SAMPLED_ENVS, SAMPLED_FEATURES = 64, 2**15
 NO_OBSERVATIONS = "No array of numbers was found in its observations, so they are not measured."
 
 
@@ -35,7 +35,7 @@ class EnvTaps:
         self._has_acted = False
         self.description = description.of_env(env)
         self._seen_choices, self._width = 0, steps.width(env)
-        self._first_shapes: list[tuple[str, list[int]]] = []
+        self.observation_shapes: list[tuple[str, list[int]]] = []
         self._hub, self._note, self._episodes = hub, note, Episodes()
         self._transit, self.team = Transit(hub, note), Team()
         self._tallies: dict[int, tuple[weakref.ref[Any], Tally]] = {}
@@ -43,7 +43,8 @@ class EnvTaps:
         self._never_reset: list[weakref.ref[Any]] = []
         self._reduced = Buffer()
         self._inputs: InputProbe | None = None
-        self.normalisers: Normalisers | None = None
+        self.sample: Observation = {}
+        self._wants_sample = False
         self._shapes: object = None
         self.usual_shape: tuple[int, ...] | None = None  # of the last observation, if it was plain
         # Only while every step is one of all the envs.
@@ -73,7 +74,7 @@ class EnvTaps:
     def describe(self, facts: Facts) -> None:
         facts.episodes_name_their_env = True
         facts.envs, facts.plays_itself = self._width, self.team.is_divided
-        facts.observation_shapes = self._first_shapes
+        facts.observation_shapes = self.observation_shapes
         if self.choices:
             facts.action_branches = [self.choices]
         elif self._is("MultiDiscrete"):
@@ -87,7 +88,7 @@ class EnvTaps:
 
     @property
     def has_observations(self) -> bool:
-        return bool(self._first_shapes)
+        return bool(self.observation_shapes)
 
     @property
     def inputs_vary(self) -> bool:
@@ -98,6 +99,10 @@ class EnvTaps:
         """A search steps copies of its env, and resets none."""
         unreset = self._never_reset
         return len(unreset) >= MOST_LISTED_ENVS or sum(env() is None for env in unreset) > 1
+
+    def want_sample(self) -> None:
+        """Of the next step's observations."""
+        self._wants_sample, self.usual_shape = True, None
 
     def known(self, env: Any) -> Tally | None:
         held = self._tallies.get(id(env))
@@ -120,15 +125,10 @@ class EnvTaps:
         return tally
 
     def read(self, tally: Tally, call: Call, result: Any) -> Step | None:
-        if not self.normalisers:
-            self.normalisers = Normalisers(self._hub, call.env, self._latest_observation)
         step = self._read(tally, call, result)
         if step and not (step.observation or self.has_observations):
             self._note(NO_OBSERVATIONS)
         return step
-
-    def _latest_observation(self) -> Array | None:
-        return self._inputs.latest_observation if self._inputs else None
 
     def _read(self, tally: Tally, call: Call, result: Any) -> Step | None:
         try:
@@ -150,8 +150,11 @@ class EnvTaps:
     def add(self, at: int, tally: Tally, step: Step, drawn: Any) -> None:
         """`drawn` is the tensor that the policy drew, if its actions are continuous."""
         began, envs = tally.add(at, step), len(step.rewards)
+        if self._wants_sample:
+            parts = ((key, part[:SAMPLED_ENVS]) for key, part in step.observation.items())
+            self.sample = {key: x.copy() for key, x in parts if x[0].size <= SAMPLED_FEATURES}
+            self._wants_sample = False
         if not self._has_acted:
-            self._has_acted = True
             self._take_action_space(description.fitted(self.action_space, step.action, envs))
             if self._inputs:
                 self._inputs.action_bounds = self.bounds
@@ -165,6 +168,7 @@ class EnvTaps:
             self._inputs_for(step.observation),
             step.observation.get("", step.observation),
         )
+        self._has_acted = True
         self.usual_shape = seen.shape if isinstance(seen, np.ndarray) else None
         inputs.add(at, seen, rewards, action, None, step.replaced or None, began)
 
@@ -203,11 +207,13 @@ class EnvTaps:
         if self._inputs and shapes == self._shapes:
             return self._inputs
         if self._inputs:
-            self._is_regular = False
+            self._is_regular &= not self._has_acted  # a reset may return more than a step
             with self._hub.lock, np.errstate(all="ignore"):
                 self._inputs.drain(self._reduced)
         self._shapes = shapes[0], self._is_regular
-        self._first_shapes = [(k, list(part.shape[1:])) for k, part in sorted(observation.items())]
+        self.observation_shapes = [
+            (k, list(part.shape[1:])) for k, part in sorted(observation.items())
+        ]
         first = next(iter(observation.values()), None)
         self._regular = EnvProbe(len(first)) if self._is_regular and first is not None else None
         scales = description.scales(observation, self.observation_space)

@@ -189,7 +189,8 @@ def _add_scalar(add: Method, writer: Any, /, *args: Any, **kwargs: Any) -> Any:
         names = ("tag", "scalar_value", "global_step")
         given = kwargs | dict(zip(names, args, strict=False))
         value = given.get("scalar_value", given.get("value"))
-        _loop.on_scalar(given.get("tag"), value, given.get("global_step", given.get("step")))
+        step = given.get("global_step", given.get("step", given.get("timestep")))
+        _loop.on_scalar(given.get("tag"), value, step)
     return result
 
 

@@ -36,6 +36,11 @@ class Method:
         if acts_elsewhere:
             self.excuse = THREADS
 
+    def note_temperature(self, is_discrete: bool) -> None:
+        """SAC's batch may be smaller than the steps that thousands of envs add between updates."""
+        if self.passes >= PASSES_TO_TELL and (self.has_drawn or not is_discrete):
+            self._has_old_data = True
+
     def describe(self, facts: Facts) -> None:
         if self.has_policy_gradient:
             facts.on_policy, facts.has_replay_buffer = True, False

@@ -33,7 +33,7 @@ MOST_OPTIMISERS, MOST_ROWS = 16, 256
 # An update may make many passes for the actor before the first for the critic.
 SEARCHED_LOSSES = 200
 _NAMELESS = ("optimizer", "optim", "opt", "self")
-_LOG_TEMPERATURE = re.compile(r"(^|\.)_?log_?(alpha|ent_coef)$")
+_LOG_TEMPERATURE = re.compile(r"(^|\.)_?log_?(alpha|ent(ropy)?_coef(ficient)?)$")
 
 
 class Networks:
@@ -124,6 +124,10 @@ class Networks:
         facts.counts_nonfinite, facts.unzeroed_weights = True, self.zeroing.piling
         facts.measures_policy_change = bool(self.layers.policy_weights())
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))
+
+    @property
+    def has_temperature(self) -> bool:
+        return self._temperature is not None
 
     @property
     def sees_every_update(self) -> bool:

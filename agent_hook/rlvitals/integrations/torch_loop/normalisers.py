@@ -1,87 +1,144 @@
-"""The wrappers of a loop's env that keep running statistics, as Gym's, SB3's and Tianshou's do."""
+"""What keeps running statistics in a loop: a wrapper of its env, or a layer of its networks."""
 
+import math
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlvitals.guest import harmless
 from rlvitals.integrations.torch_loop import steps
-from rlvitals.probes.arrays import Array
+from rlvitals.integrations.torch_loop.envs import SAMPLED_ENVS, EnvTaps
+from rlvitals.probes.arrays import Observation, as_array
 from rlvitals.probes.hub import Hub
 from rlvitals.probes.normalisers import Growth, NormaliserProbe, Scale, normalised
 from rlvitals.protocol import events
 
-# Of a vectorised env whose envs have a normaliser each.
-MOST_ENVS = 64
 # For each env, a few resets and the first step.
 FIRST_SAMPLES = 4
-_OF_OBSERVATIONS, _OF_RETURNS = "obs_rms", ("return_rms", "ret_rms")
+MOST_LAYERS = 8  # a reading of each waits for its device
+_OF_RETURNS = ("return_rms", "ret_rms")
 _RETURNS = ("returns", "discounted_reward", "accumulated_reward")
 
 
-def _statistics(layer: Any, name: str) -> Any:
-    """None unless they are NumPy's, of which a reading waits for nothing."""
-    held = getattr(layer, "__dict__", {}).get(name)
-    parts = (getattr(held, "__dict__", {}).get(part) for part in ("mean", "var", "count"))
+class _Statistics(NamedTuple):
+    mean: Any
+    var: Any
+    count: Any
+
+
+def _of_wrapper(name: str, wrapper: Any) -> _Statistics | None:
+    held = getattr(getattr(wrapper, "__dict__", {}).get(name), "__dict__", {})
+    parts = [*map(held.get, _Statistics._fields)]
     is_plain = all(isinstance(part, int | float | np.ndarray | np.generic) for part in parts)
-    return held if is_plain else None
+    return _Statistics(*parts) if is_plain else None
+
+
+def _of_layer(layer: Any) -> _Statistics | None:
+    """Batch normalisation, which forgets, has no such count. One number is a value's scale."""
+    buffers = getattr(layer, "__dict__", {}).get("_buffers")
+    held = {name.rpartition("_")[2]: each for name, each in buffers.items()} if buffers else {}
+    parts = [held.get("mean"), held.get("var", held.get("variance")), held.get("count")]
+    if any(type(part).__name__ != "Tensor" for part in parts):
+        return None
+    mean, variance, count = (as_array(part).ravel() for part in parts)
+    return _Statistics(mean, variance, count.max()) if mean.size == variance.size > 1 else None
 
 
 class _Normaliser:
-    def __init__(self, layer: Any, name: str, rows: slice) -> None:
-        self._layer, self._name, self._rows = weakref.ref(layer), name, rows
-        self._last, self._scale = _statistics(layer, name), Scale()
-        self.is_of_observations = name == _OF_OBSERVATIONS
+    """Of observations. A wrapper has normalised the `rows` of them that we see, and a layer not."""
 
-    @property
-    def statistics(self) -> Any:
-        """A script may replace them, and the run's end may come after the env's."""
-        if (held := _statistics(self._layer(), self._name)) is not None:
-            self._last = held
-        return self._last
+    def __init__(self, holder: Any, read: Callable[[Any], Any], rows: slice | None = None) -> None:
+        self._holder, self._read, self._rows = weakref.ref(holder), read, rows
+        self.last, self._scale = read(holder), Scale()
 
-    def growth(self, seen: Array | None) -> Growth | None:
-        statistics, held = self.statistics, getattr(self._layer(), "__dict__", {})
-        if self.is_of_observations:
-            # Unless a wrapper further out has reshaped it, that is the normaliser's own output.
-            if seen is None or seen.shape[1:] != np.shape(statistics.var):
-                return None
-            is_used = held.get("norm_obs", True)
-            return Growth(self._scale.growth(statistics, seen[self._rows]), 0) if is_used else None
+    def refreshed(self) -> Any:
+        """The run's end may come after the holder's."""
+        self.last = self._read(self._holder()) or self.last
+        return self.last
+
+    def growth(self, sample: Observation, offsets: dict[str, int]) -> Growth | None:
+        statistics = self.refreshed()
+        shape = np.shape(statistics.var)
+        for key, part in sample.items():
+            if self._rows is None and part[0].size == math.prod(shape):
+                values = normalised(statistics, part.reshape(len(part), -1))
+            elif self._rows and part.shape[1:] == shape:  # or a wrapper further out reshaped it
+                values = part[self._rows]
+            else:
+                continue
+            return Growth(self._scale.growth(statistics, values), offsets[key])
+        return None
+
+
+class _OfReturns(_Normaliser):
+    def growth(self, sample: Observation, offsets: dict[str, int]) -> Growth | None:
+        statistics, held = self.refreshed(), getattr(self._holder(), "__dict__", {})
         returns = next((held[name] for name in _RETURNS if name in held), None)
         if not (isinstance(returns, np.ndarray) and held.get("norm_reward", True)):
             return None
         return Growth(self._scale.growth(statistics, normalised(statistics, returns.ravel())), None)
 
 
+def _wrappers(env: Any) -> Iterable[tuple[Any, slice]]:
+    """Each with the envs that it is around."""
+    layers = steps.layers(env)
+    found = {id(layer): (layer, slice(None)) for layer in layers}
+    for envs in (vars(layer).get("envs") for layer in layers):
+        for row, inner in enumerate(envs[:SAMPLED_ENVS] if isinstance(envs, list) else ()):
+            own = steps.layers(inner) if hasattr(inner, "__dict__") else []
+            found |= {id(layer): (layer, slice(row, row + 1)) for layer in own}
+    return found.values()
+
+
 class Normalisers:
-    """Make it at the env's first step, by which a script that resumes has loaded them."""
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._of_observations: list[_Normaliser] = []
+        self._first: events.NormaliserState | None = None
+        self._initial = 0
+        self.probe: NormaliserProbe | None = None
+        self.has_searched = False
 
-    def __init__(self, hub: Hub, env: Any, latest: Callable[[], Array | None]) -> None:
-        """`latest` gives the env's latest observation, if that is one array."""
-        layers = steps.layers(env)
-        rows = {id(layer): (layer, slice(None)) for layer in layers}
-        for envs in (vars(layer).get("envs") for layer in layers):
-            for row, inner in enumerate(envs[:MOST_ENVS] if isinstance(envs, list) else ()):
-                own = steps.layers(inner) if hasattr(inner, "__dict__") else []
-                rows |= {id(layer): (layer, slice(row, row + 1)) for layer in own}
-        found = self._found = [
-            _Normaliser(layer, name, own_rows)
-            for layer, own_rows in rows.values()
-            for name in (_OF_OBSERVATIONS, *_OF_RETURNS)
-            if _statistics(layer, name) is not None
-        ]
+    @harmless
+    def search(self, env: Any, layers: Iterable[Any], taps: EnvTaps) -> None:
+        """Call at the env's first step, by which a script that resumes has loaded them."""
+        self.has_searched = True
+        found = [_Normaliser(layer, _of_layer) for layer in layers if _of_layer(layer)]
+        del found[MOST_LAYERS:]
+        of_returns: list[_Normaliser] = []
+        for wrapper, rows in _wrappers(env):
+            if (read := partial(_of_wrapper, "obs_rms"))(wrapper):
+                found.append(_Normaliser(wrapper, read, rows))
+            reads = (partial(_of_wrapper, name) for name in _OF_RETURNS)
+            of_returns += [_OfReturns(wrapper, read) for read in reads if read(wrapper)]
+        self._of_observations, self._initial = found, FIRST_SAMPLES * (steps.width(env) or 1)
+        self._first = self.state()
+        if found or of_returns:
+            taps.want_sample()
+            self.probe = NormaliserProbe(self._hub, partial(_growths, found + of_returns, taps))
+            self._hub.probes.append(self.probe)
 
-        def growths() -> Iterator[Growth]:
-            return filter(None, (each.growth(latest()) for each in found))
-
-        self.probe = NormaliserProbe(hub, growths) if found else None
-        hub.probes += [self.probe] if self.probe else []
-        self._initial = FIRST_SAMPLES * (steps.width(env) or 1)
-        self.first_state = self.state()
-
+    @harmless
     def state(self) -> events.NormaliserState | None:
         """Of the observations alone. The rewards' scale is soon found again."""
-        counts = [np.max(each.statistics.count) for each in self._found if each.is_of_observations]
+        counts = [np.max(each.refreshed().count) for each in self._of_observations]
         return events.NormaliserState(int(max(counts)), self._initial) if counts else None
+
+    def opening(self) -> events.NormaliserState | None:
+        """Statistics that were loaded and frozen need no count, and then it says nothing."""
+        first = self._first
+        is_frozen = first and first == self.state() and (first.count or 0) <= first.initial
+        is_loaded = any(np.any(each.last.mean) for each in self._of_observations)
+        return None if is_frozen and is_loaded else first
+
+
+def _growths(normalisers: list[_Normaliser], taps: EnvTaps) -> Iterator[Growth]:
+    offsets, offset = {}, 0
+    for key, shape in taps.observation_shapes:
+        offsets[key], offset = offset, offset + math.prod(shape)
+    sample = {key: part for key, part in taps.sample.items() if key in offsets}
+    taps.want_sample()
+    return filter(None, (each.growth(sample, offsets) for each in normalisers))

@@ -53,9 +53,9 @@ class OwnEnvs:
 
     @harmless
     def _decide(self, kind: type, call: Call, result: Any) -> None:
-        is_env = self._is_needed() and _is_a_step(
-            teams.as_one(result)[0], steps.width(call.env) or 1
-        )
+        envs = steps.width(call.env) or 1
+        plain = steps.without_privileged(result) if envs > 1 else teams.as_one(result)[0]
+        is_env = self._is_needed() and _is_a_step(plain, envs)
         is_env = is_env and not _may_be_a_model(call.env)
         for each in list(self._on_trial):
             if each is kind or (is_env and kind in each.__mro__):
@@ -104,11 +104,13 @@ def _is_a_step(result: Any, envs: int) -> bool:
     observation, reward, *ends = result[: max(3, len(result) - 1)]
     has_parts = isinstance(observation, list | tuple | dict) or getattr(observation, "ndim", 0) > 0
     is_reward = _is_flag(reward) is False and steps.size_of(reward) == envs
+    if envs > 1 and "float" in steps.dtype_of(reward):  # as in Isaac Gym, they may be integers
+        ends = [x for x in ends if not ("int" in steps.dtype_of(x) and steps.size_of(x) == envs)]
     return has_parts and is_reward and all(map(_is_flag, ends))
 
 
 def _is_flag(value: Any) -> bool | None:
     """None for what is no number at all."""
     if isinstance(value, int | float | np.generic) or hasattr(value, "dtype"):
-        return "bool" in str(getattr(value, "dtype", type(value)))
+        return "bool" in steps.dtype_of(value)
     return None

@@ -22,7 +22,7 @@ _ENVS_ARGUMENT = re.compile(r"(^|_)(ids?|idx|idxs|ind\w*|envs?|mask|dones?)$")
 _ENVS_KEYWORDS = ("env_id", "env_ids", "env_idx", "envs_idx")
 _TELLS_OF_ENDS = {
     *(mask + key for key in ("episode", "final_info", "r", "l") for mask in ("", "_")),
-    *("TimeLimit.truncated", "time_outs", "env_id"),
+    *("TimeLimit.truncated", "time_outs", "truncation", "env_id"),
 }
 
 
@@ -107,6 +107,19 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
     return observation, rewards
 
 
+def without_privileged(result: Any) -> Any:
+    """legged_gym returns its critic's observations, or None, before the rewards."""
+    if type(result) is tuple and len(result) == 5 and "float" in dtype_of(result[2]):
+        second = result[1]
+        if second is None or (getattr(second, "ndim", 0) > 1 and second.shape[1] > 1):
+            return result[:1] + result[2:]
+    return result
+
+
+def dtype_of(value: Any) -> str:
+    return str(getattr(value, "dtype", type(value)))
+
+
 def is_step_on_gpu(result: Any) -> bool:
     is_step = isinstance(result, tuple | list) and len(result) in (3, 4, 5)
     return is_step and (is_on_gpu(result[1]) or is_on_gpu(result[0]))
@@ -145,7 +158,8 @@ def read_step(call: Call, result: Any, is_batch: bool) -> Step:
     else:
         terminated = _array(terminated).reshape(-1)
         rows = np.logical_or(terminated, _array(truncated).reshape(-1)).nonzero()[0].tolist()
-    timed_out = info.get("time_outs") if is_batch and isinstance(info, Mapping) else None
+    told = info if is_batch and isinstance(info, Mapping) else {}
+    timed_out = told.get("time_outs", told.get("truncation"))  # as rsl-rl and Brax have it
     if is_batch and len(result) == 5 and type(info) is dict and not info:  # there may be many
         step.ended = dict(zip(rows, np.logical_not(terminated[rows]).tolist(), strict=True))
         return step

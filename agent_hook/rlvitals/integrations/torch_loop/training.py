@@ -80,6 +80,7 @@ class Training:
         self._hub = Hub(Buffer(), lambda: self.counter)
         self._envs: EnvTaps | None = None
         self._pace, self._rhythm = PaceProbe(self._hub), Rhythm(start)
+        self._normalisers = Normalisers(self._hub)
         self._attempt: Attempt | None = None
         self._config = events.Config()
         self._notes: dict[str, bool] = {}  # and whether each has been sent
@@ -111,10 +112,6 @@ class Training:
     @property
     def has_a_team(self) -> bool:
         return bool(self._envs and self._envs.team.size)
-
-    @property
-    def _normalisers(self) -> Normalisers | None:
-        return self._envs.normalisers if self._envs else None
 
     @property
     def steps_copies(self) -> bool:
@@ -166,6 +163,10 @@ class Training:
         usual = not tally.beginning and steps.read_uneventful(call, result, tally.width)
         step, is_on_gpu = None, False
         if not (usual and usual[0].shape == taps.usual_shape):
+            if not self._normalisers.has_searched:
+                found = self._networks()
+                self._normalisers.search(call.env, [*found.layers.labels] if found else (), taps)
+            result = steps.without_privileged(result) if tally.width else result
             usual, is_on_gpu = None, steps.is_step_on_gpu(result)
             step = None if is_on_gpu else taps.read(tally, call, result)
         width = self.width = len(step.rewards) if step else tally.width or 1
@@ -249,8 +250,6 @@ class Training:
         if self._is_updating:
             return
         self._is_updating, fresh = True, self._rhythm.begin_update(self.counter)
-        if self._normalisers and self._normalisers.probe:
-            self._normalisers.probe.look()
         if self.networks and self.places:
             layers = self.networks.layers
             fresh *= layers.agents if layers.acts_for_all else 1
@@ -276,13 +275,15 @@ class Training:
         self._is_updating, self.cycles = False, self.cycles + 1
         self._pace.update += max(0.0, self._update_ended - self._stepped_at)
         self._pace.end_cycle()
+        if self._normalisers.probe:  # not before the update, in which a layer may take its samples
+            self._normalisers.probe.look()
         self._send_state()
 
     def _send_state(self, at_once: bool = False) -> None:
         if self._attempt and self.networks and (at_once or time.monotonic() >= self._state_due):
             self._state_due = time.monotonic() + STATE_SECONDS
             state = replace(self.networks.snapshot() or events.Snapshot(), step=self.counter)
-            state.vec_normalize = self._normalisers.state() if self._normalisers else None
+            state.vec_normalize = self._normalisers.state()
             self._attempt.event(events.State("latest", state))
 
     # Its attempt
@@ -301,7 +302,7 @@ class Training:
         )
         if self.networks and optimizers:
             opening = self.networks.snapshot(opening=True) or events.Snapshot()
-            opening.vec_normalize = self._normalisers.first_state if self._normalisers else None
+            opening.vec_normalize = self._normalisers.opening()
             attempt.event(events.State("start", replace(opening, step=self._start)), self._start)
         else:
             self.note(NO_TORCH)
@@ -335,6 +336,8 @@ class Training:
             self.networks.describe(facts)
             if self._rhythm.is_regular and self.networks.gradients.has_seen_a_step:
                 facts.unstepped_optimizers = self.networks.gradients.unstepped
+        if self.networks and self.networks.has_temperature and self._envs:
+            self._method.note_temperature(is_discrete=bool(self._envs.choices))
         self._method.describe(facts)
         return facts
 

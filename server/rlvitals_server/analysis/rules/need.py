@@ -94,7 +94,7 @@ OFF_POLICY = applies_unless(
 OWN_LOOP = applies_unless(
     lambda run: not run.attempt.facts.is_own_loop, "It is for a script's own loop."
 )
-GAUSSIAN = probed_alone(signals.STD_MAX, "The policy has no σ.")
+GAUSSIAN = probed_alone(signals.STD_MAX, "No σ was found in the policy.")
 SEVERAL_ENVS = applies_unless(
     lambda run: run.attempt.setting(Setting.ENVS) == 1, "There is only one env."
 )

@@ -1,12 +1,18 @@
-"""The normalising wrappers of a plain loop's env."""
+"""The normalisers of a plain loop: wrappers of its env, and layers."""
 
 import sys
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
+from rlvitals.integrations.torch_loop.envs import EnvTaps
+from rlvitals.integrations.torch_loop.normalisers import Normalisers
+from rlvitals.probes.hub import Hub
 from rlvitals.protocol import signals
+from rlvitals.recording.buffer import Buffer
 from support.scripts import call
-from support.trainings import alarms, alert
+from support.trainings import alarms, alert, events
 
 SCRIPT = """
 import sys, gymnasium as gym, rlvitals, torch
@@ -58,3 +64,28 @@ def test_their_leaps_are_measured_and_their_loss_at_a_restart_is_told(server, tm
     assert "state_lost" not in alarms(server, "job")
     run("weights")
     assert alert(server, "job", "state_lost")["details"]["field"] == "vec_normalize"
+
+
+def test_statistics_that_were_loaded_without_their_count_and_frozen_are_not_called_fresh():
+    env, hub = gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), Hub(Buffer(), int)
+    normalisers = Normalisers(hub)
+    normalisers.search(env, [], EnvTaps(hub, env, print))
+    assert normalisers.opening().count == 0
+    env.obs_rms.mean = np.ones(4)
+    assert normalisers.opening() is None
+
+
+def test_a_layer_that_learns_in_the_update_has_its_leap_in_the_rollout_before(server, tmp_path):
+    flags = "--env-id simulator --num-envs 64 --ways normalised --fault outlier"
+    script = f"""
+import rlvitals
+from support import gpu_loop
+rlvitals.attach("job")
+gpu_loop.train(gpu_loop.settings({flags.split()}))
+"""
+    assert call(server, tmp_path, sys.executable, "-c", script).returncode == 0
+
+    found = alert(server, "job", "normaliser_leap")
+    assert "obs[30]" in found["title"]
+    assert (found["since_step"], found["step"]) == (64 * 192, 64 * 224)
+    assert events(server, "job", "state")[0]["state"]["vec_normalize"]["count"] == 0

@@ -90,6 +90,54 @@ def test_several_rewards_need_as_many_envs():
     assert [own_envs._is_a_step(result, envs) for envs in (1, 3)] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("reward", "ends", "is_a_step"),
+    [
+        (torch.float, torch.long, True),
+        (torch.long, torch.long, False),
+        (torch.float, torch.float, False),
+    ],
+)
+def test_a_batch_may_end_by_integers_if_its_rewards_are_floats(reward, ends, is_a_step):
+    result = torch.zeros(3, 2), torch.zeros(3, dtype=reward), torch.zeros(3, dtype=ends), {}
+    assert own_envs._is_a_step(result, 3) is is_a_step
+
+
+LEGGED = """
+import sys, time, gymnasium as gym, rlvitals, torch
+from torch.distributions import Normal
+rlvitals.attach("job")
+class Robot(gym.Env if sys.argv[1] == "gym" else object):
+    num_envs, steps = 8, 0
+    def reset(self): return self.step(None)[:2]
+    def step(self, actions):
+        self.steps += 1
+        ends = torch.full((8,), int(self.steps % 10 == 1))
+        privileged = torch.full((8, 5), 99.0) if sys.argv[1] == "gym" else None
+        return torch.rand(8, 3), privileged, torch.full((8,), 0.5), ends, {"truncation": ends}
+env, actor, log_alpha = Robot(), torch.nn.Linear(3, 1), torch.zeros(1, requires_grad=True)
+seen, _ = env.reset()
+optimizers = [torch.optim.SGD(each, 0.01) for each in (actor.parameters(), [log_alpha])]
+seen, _ = env.reset() if sys.argv[1] == "gym" else (seen, None)
+for step in range(130):
+    time.sleep(0.8 * (step == 20))  # a drain falls due
+    seen, *_ = env.step(Normal(actor(seen), 1.0).sample())
+    (actor(seen[:2]).mean() + log_alpha).backward()
+    for each in optimizers: each.step(), each.zero_grad()
+"""
+
+
+@pytest.mark.parametrize("base", ["gym", "none"])
+def test_a_critics_observations_may_come_before_the_rewards(server, tmp_path, base):
+    assert call(server, tmp_path, sys.executable, "-c", LEGGED, base).returncode == 0
+
+    assert server.points("job", signals.EPISODE_RETURN)[1][8:] == [5] * 8 * 12
+    assert max(server.points("job", signals.OBS_MAX)[1]) < 1
+    assert server.points("job", signals.TRUNCATED_SHARE)[1] == [1, 1]
+    # Its batches are smaller than a step of its envs, and only the temperature shows it to replay.
+    assert server.points("job", signals.LOGGED_TEMPERATURE)[1]
+
+
 SIMULATOR = """
 import gymnasium as gym, rlvitals, torch
 rlvitals.attach("job")

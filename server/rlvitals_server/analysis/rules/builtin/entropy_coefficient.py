@@ -44,7 +44,7 @@ class EntropyCoefficient(Rule):
     )
     needs = (
         need.OFF_POLICY,
-        need.probed_alone(signals.LOGGED_TEMPERATURE, "The algorithm has no temperature."),
+        need.probed_alone(signals.LOGGED_TEMPERATURE, "No learnt temperature was found."),
         need.points(signals.LOGGED_TEMPERATURE, fewest=3),
     )
 
