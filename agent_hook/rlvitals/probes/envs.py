@@ -15,6 +15,8 @@ from rlvitals.recording.buffer import Buffer
 # A period is this many steps of each env. It grows with the run, since all this moves slowly.
 SHORTEST_PERIOD, LONGEST_PERIOD, PERIODS_BEFORE_GROWTH = 64, 256, 64
 COMPARED_STARTS = 64
+# In steps of an episode. An env may spend one on its reset.
+INSTANT_LENGTH, ORDINARY_LENGTH = 2, 20
 # Equal sequences of starts count once chance would give them less often than 2 to the minus this.
 COINCIDENCE_BITS = 30
 ECHO_SAMPLES, ECHO_MOST_FEATURES, ECHO_CORRELATION = 64, 4096, 0.99
@@ -113,6 +115,12 @@ class EnvProbe:
             signals.STILL_ENV: stillest,
             signals.STILL_REWARD_GAIN: rewards[:, stillest].mean(dtype=float) - usual_reward,
         }
+        if ended.shape[1] > 1:
+            counts = ended.sum(axis=0)
+            are_others_long = 2 * (counts * ORDINARY_LENGTH <= len(ended)).sum() >= len(counts)
+            figures[signals.INSTANT_ENV] = counts.argmax()
+            instant = (counts >= len(ended) // INSTANT_LENGTH).sum()
+            figures[signals.INSTANT_ENVS] = instant if are_others_long else 0
         if not figures[signals.OBS_CHANGES]:
             figures[signals.REWARD_MEMORY] = _autocorrelation(rewards, ended)
         if ended.any():

@@ -530,6 +530,15 @@ STILL_REWARD_GAIN = _declare(
     "period",
     "The stillest env's mean reward in this period, less its mean so far",
 )
+INSTANT_ENVS = _declare(
+    "vitals/instant_envs",
+    "period",
+    "The envs whose episodes last two steps at most, while those of most envs last 20 or more",
+    unit="count",
+)
+INSTANT_ENV = _declare(
+    "vitals/instant_env", "period", "The env that has ended the most episodes", unit="index"
+)
 
 # NaN and infinity
 

@@ -141,6 +141,17 @@ def test_the_env_that_stands_still_is_named_however_the_steps_are_cut():
     assert probed(observations, ended, [1, 63, 64, 100, 101]) == found
 
 
+@pytest.mark.parametrize(
+    ("lengths", "instant"),
+    [([50, 2, 30, 1], 2), ([90, 1], 1), ([50, 3, 50], 0), ([1, 1, 1], 0), ([9, 1, 9], 0)],
+)
+def test_envs_whose_episodes_end_at_once_are_counted_beside_long_ones(lengths, instant):
+    ended = np.arange(1, 129)[:, None] % lengths == 0
+    found = probed(np.random.default_rng(0).random(ended.shape), ended)
+    assert found["instant_envs"] == [instant] * 2
+    assert found["instant_env"] == [np.argmin(lengths)] * 2
+
+
 def test_the_feature_that_is_the_last_action_is_found():
     recorded = learn(tiny("PPO", DummyVecEnv([lambda: EchoesTheAction(Reach())])), 80)
     assert recorded["obs_echo_feature"].tolist() in ([2], [3])

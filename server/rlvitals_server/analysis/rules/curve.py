@@ -29,6 +29,8 @@ LUCKY_GAIN = 0.1
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
+# A group that one episode has put so many times the curve's range outside it shows a glitch.
+GLITCH = 1000
 
 
 class Level(NamedTuple):
@@ -54,6 +56,21 @@ def extend(groups: list[list[Any]], step: int, mean: float, error: float) -> Non
         groups[at : at + 2] = [[end, (one[0] + other[0]) / 2, math.hypot(one[1], other[1]) / 2]]
 
 
+def _without_glitches(groups: list[list[Any]]) -> list[list[Any]]:
+    """Such as physics that blew up. Its noise would hide every gain and fall near it."""
+    if len(groups) <= FEWEST_GROUPS:
+        return groups
+    means, rare = sorted(group[1] for group in groups), max(1, len(groups) // 10)
+    low, high = means[rare], means[-1 - rare]
+    if not 0 < (reach := GLITCH * (high - low)) < max(low - means[0], means[-1] - high):
+        return groups
+    return [
+        [step, mean, error]
+        for step, mean, error in groups
+        if not reach < max(low - mean, mean - high) < 2 * error
+    ]
+
+
 class Curve:
     """Groups in order, each [step, mean, standard error]. The error of a lone value is 0."""
 
@@ -61,7 +78,7 @@ class Curve:
         self, groups: list[list[Any]], smoothed_from: float = math.inf, earlier: Level | None = None
     ) -> None:
         """From that step on, the groups are of a running mean. `earlier` came before them all."""
-        self.earlier = [earlier] if earlier else []
+        self.earlier, groups = [earlier] if earlier else [], _without_glitches(groups)
         self.steps: list[int] = [group[0] for group in groups]
         self.means: list[float] = [group[1] for group in groups]
         self.size, self._groups, self._smoothed_from = len(groups), groups, smoothed_from

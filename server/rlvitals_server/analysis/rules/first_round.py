@@ -28,6 +28,8 @@ MOST_DOUBT = 0.6
 TOGETHER = 0.1
 # Where trainings of fewer rounds follow one another, all are tilted alike, and little else is left.
 FEWEST_ROUNDS = 4
+# A task may be solved unseen in a round of so many steps of each env, and so many updates.
+LONG_ROUND, MANY_UPDATES = 500, 20
 
 
 def many_envs(window: Window) -> int:
@@ -41,6 +43,10 @@ def follow(state: dict[str, Any], window: Window) -> None:
     attempt, named = window.attempt, window.points(signals.EPISODE_ENV)
     if window.previous:
         state["follows_a_finish"] = window.previous.ending == "finished"
+    if len(updates := state.setdefault("updates", [])) < MANY_UPDATES:
+        updates[:] = np.union1d(window.points(signals.GRAD_NORM).steps, updates)[
+            :MANY_UPDATES
+        ].tolist()
     if window.series.keys().isdisjoint((signals.EPISODE_ENV, *SERIES)):
         return
     if state.get("began_at") != attempt.first_step:
@@ -106,6 +112,13 @@ def period(state: dict[str, Any]) -> int:
         return 0
     step, count = state["latest"]
     return int(step - state["since"]) if count >= TOGETHER * state["envs"] else 0
+
+
+def may_hide_a_gain(state: dict[str, Any], start: int) -> bool:
+    """Whether the policy had learnt for long by the time that the run's first round was over."""
+    over_at, updates = state.get("first_over_at", start), state.get("updates", ())
+    is_long = over_at - start >= LONG_ROUND * state.get("envs", 1)
+    return bool(is_long and len(updates) == MANY_UPDATES and updates[-1] <= over_at)
 
 
 def level(state: dict[str, Any], before: int) -> Level | None:

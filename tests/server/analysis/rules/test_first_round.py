@@ -130,3 +130,16 @@ def test_the_course_of_one_episode_is_no_gain(limit, steps, expected):
     series = episodes(lambda random, at, env: at * 0 + limit, steps=steps)
     series |= dict.fromkeys((s.REWARD_MAX, s.REWARD_MIN), each_step)
     assert outcome(series, steps)[0].learning == expected
+
+
+@pytest.mark.parametrize(
+    ("limit", "rollout", "expected"), [(600, 24, "fallen"), (600, 600, "flat"), (100, 1, "flat")]
+)
+def test_a_level_that_was_reached_unseen_in_a_long_first_round_can_be_lost(
+    limit, rollout, expected
+):
+    series = episodes(lambda random, at, env: at * 0 + limit, lambda t: np.where(t < 6000, 9, 2))
+    series[s.GRAD_NORM] = curve(np.ones_like, ENVS * STEPS, ENVS * rollout)
+    standing, _ = outcome(series)
+    assert standing.learning == expected
+    assert outcome(series, cuts=[(ENVS * step, step) for step in range(0, 900, 7)])[0] == standing

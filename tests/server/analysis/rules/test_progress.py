@@ -499,3 +499,15 @@ def test_updates_are_not_blamed_for_a_fall_after_the_last_of_them(last_update, i
     _, (alert,) = outcome(series, {"facts": {"is_own_loop": True}})
     assert ("updates are the likely cause" in alert.advice) == is_blamed
     assert ("since step 60,000" in alert.advice) != is_blamed
+
+
+@pytest.mark.parametrize("glitch", [-1e9, 1e9])
+@pytest.mark.parametrize("episode", [3, 40, 1300, 1990])
+@pytest.mark.parametrize("shape", ["gains and holds", "falls", "never moves"])
+def test_one_episode_with_a_huge_return_changes_no_verdict(shape, episode, glitch):
+    corners, expected = SHAPES[shape]
+    points = through(*corners, spread=10)
+    points.values[episode] = glitch
+    standing, _ = outcome({s.EPISODE_RETURN: points})
+    assert standing.learning == expected
+    assert max(map(abs, (standing.first, standing.best, standing.recent))) < 200

@@ -46,6 +46,10 @@ def running(age, still=0, gain=0):
     return dict(zip(names, map(every, (age, still, gain, 2, 2)), strict=True))
 
 
+def instant(count):
+    return {s.INSTANT_ENVS: every(count), s.INSTANT_ENV: every(5)}
+
+
 def saturated(share, one_sided, depth):
     names = (s.ACTION_SATURATION, s.ACTION_ONE_SIDED, s.ACTION_DEPTH)
     return dict(zip(names, map(every, (share, one_sided, depth)), strict=True))
@@ -288,6 +292,19 @@ TABLE = {
         "No episode has ended",
     ),
     "it stays where the reward is": (running(since(0), since(5000), gain=0.5), PLAIN, []),
+    "some envs end at once": (
+        FLAT | instant(3),
+        PLAIN,
+        [("instant_episodes", W)],
+        "3 envs, such as env 5,",
+    ),
+    "one does in a run that learns": (
+        LEARNS | instant(during(12_000, 16_000, 1)),
+        PLAIN,
+        [("instant_episodes", INFO), ("instant_episodes", OVER)],
+        "in env 5 end",
+    ),
+    "one does for a moment": (FLAT | instant(during(12_000, 12_500, 1)), PLAIN, []),
     "copied envs": (
         {s.COPIED_ENVS: every(3)[:1]},
         config(settings={"n_envs": 8}),

@@ -7,7 +7,7 @@ from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.causes import Cause, Family
-from rlvitals_server.analysis.rules.quiet import QuietRule
+from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
 from rlvitals_server.analysis.rules.window import Window, finite
 
 # In steps of one env, and in lengths of the longest episode.
@@ -15,6 +15,7 @@ FEWEST_STEPS, FEWEST_WITHOUT_EPISODES, STILL_LENGTHS, OVERDUE_LENGTHS = 300, 100
 # The greatest length is a time limit once this many episodes have had it, and they pile up there:
 # so many times as many as ended one step sooner. A steady policy's lengths have a tail instead.
 AT_THE_LIMIT, PILE = 10, 5
+INSTANT_PERIODS = 3
 _READ = (
     signals.STILL_STEPS,
     signals.STILL_ENV,
@@ -94,6 +95,45 @@ class EndlessEpisode(_TimeLimitRule):
             series=signals.EPISODE_AGE,
             details={"env": int(env)},
         )
+
+
+class InstantEpisodes(QuietRule):
+    """A few envs end every episode at once, and so crowd the others out of the mean reward."""
+
+    name = "instant_episodes"
+    manual = Manual(
+        "quiet",
+        fires_when="For about 200 of their steps, some envs' episodes have lasted two steps at "
+        "most, and those of most envs 20 or more. Only `info` while the reward rises or holds a "
+        "gain. It names an env",
+        remedy="Mend the reset",
+    )
+    causes = (Cause(name),)
+    reads = (signals.INSTANT_ENVS, signals.INSTANT_ENV)
+    needs = (need.SEVERAL_ENVS, need.points(signals.INSTANT_ENVS))
+
+    def judge(self, window: Window) -> None:
+        for step, count, env in self.readings(window, *self.reads):
+            periods, since = self.streak(step, count > 0)
+            if self.streak(step, count == 0, "sound")[0] >= INSTANT_PERIODS:
+                self.resolve(step)
+            if periods < INSTANT_PERIODS:
+                continue
+            standing = window.standing(step)
+            is_harmed = shows_no_gain(standing) or standing.is_dipping or standing.fallen
+            which = f"env {env:.0f}" if count == 1 else f"{count:,.0f} envs, such as env {env:.0f},"
+            self.report(
+                step,
+                since,
+                "warning" if is_harmed else "info",
+                title=f"The episodes in {which} end at once",
+                summary="They last two steps at most, where those of most envs last 20 or more. So "
+                "they count many times over in the mean reward, which hides how the others do.",
+                advice="Check that a reset clears whatever ended the episode, and that the env "
+                "does not begin in a final state, such as in a collision.",
+                series=signals.EPISODE_LENGTH,
+                details={"env": int(env), "envs": int(count)},
+            )
 
 
 class TimeoutAsTerminal(_TimeLimitRule):

@@ -2,7 +2,7 @@ from pydantic import Field
 
 from rlvitals.protocol import signals
 from rlvitals.protocol.events import End
-from rlvitals_server.analysis.rules import advice, need, rewards
+from rlvitals_server.analysis.rules import advice, first_round, need, rewards
 from rlvitals_server.analysis.rules.base import Manual, Rule, RuleSettings
 from rlvitals_server.analysis.rules.builtin.weight_leap import HIGH_RATE, LEAP
 from rlvitals_server.analysis.rules.learning import Standing
@@ -11,6 +11,10 @@ from rlvitals_server.text import listed, number
 
 NO_GRADIENT = 1e-6  # what rounding leaves of terms that cancel
 _VALUES = (signals.VALUE_MAX, signals.VALUE_MIN)
+_NO_EXPLANATION = (
+    "Unless another alert explains it, the task may need more steps, more exploration or a denser "
+    "reward, or the policy may already be at its best."
+)
 
 
 class LearningSettings(RuleSettings):
@@ -41,6 +45,7 @@ class NotLearning(Rule):
         signals.HIDDEN_INACTIVE,
         signals.POLICY_CHANGE,
         signals.GRAD_NORM,
+        signals.EPISODE_LENGTH,
         *_VALUES,
         *advice.RATES,
     )
@@ -83,6 +88,12 @@ class NotLearning(Rule):
                 "reward that it was saved with: other wrappers, a new normaliser or a high rate "
                 "can ruin it before its first episodes end."
             )
+        longest = window.peak_before(signals.EPISODE_LENGTH, standing.step) or 0
+        if first_round.many_envs(window) and longest >= first_round.LONG_ROUND:
+            found = found or [_NO_EXPLANATION]
+            found.append(
+                "What it learnt before its first whole episodes ended is not on the curve."
+            )
         self.fire(
             standing.step,
             "info",
@@ -90,9 +101,7 @@ class NotLearning(Rule):
             summary=f"It began at {number(standing.first or 0)} and is "
             f"{number(standing.recent or 0)} after {standing.step - start:,} steps, which "
             f"{remark}.",
-            advice=" ".join(found)
-            or "Unless another alert explains it, the task may need more steps, more "
-            "exploration or a denser reward, or the policy may already be at its best.",
+            advice=" ".join(found) or _NO_EXPLANATION,
             since=start,
             series=rewards.series_to_show(standing.measure, window),
         )
@@ -114,7 +123,8 @@ def _explanations(window: Window, standing: Standing) -> list[str]:
     if reward == 0:
         found.append("Every reward so far was 0, so there is nothing to learn from yet.")
     elif reward is not None and not 1e-3 <= reward <= 100:
-        found.append(f"The largest reward is {number(reward)}: scale rewards to about 1.")
+        outlier = ", or clip this one if it is an outlier" * (reward > 1)
+        found.append(f"Rewards reach a size of {number(reward)}: scale them to about 1{outlier}.")
     gradient = window.peak_before(signals.GRAD_NORM, step)  # 0 may be an idle multiplier's
     if reward and gradient and gradient < NO_GRADIENT * min(1, reward):
         found.append(

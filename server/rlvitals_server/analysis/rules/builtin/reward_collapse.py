@@ -3,7 +3,7 @@ from typing import Any
 
 from rlvitals.protocol import events, signals
 from rlvitals_server.analysis.restarts import boundary, changes
-from rlvitals_server.analysis.rules import advice, need, rewards
+from rlvitals_server.analysis.rules import advice, first_round, need, rewards
 from rlvitals_server.analysis.rules.base import Manual, Rule
 from rlvitals_server.analysis.rules.causes import Cause, Family
 from rlvitals_server.analysis.rules.learning import Standing
@@ -29,7 +29,7 @@ class RewardCollapse(Rule):
     causes = (Cause(name, Family.OUTCOME, follows=ANY_FAULT),)
     follows_progress = True
     hears = (events.State,)
-    consults = (signals.GRAD_NORM, *advice.RATES)
+    consults = (signals.GRAD_NORM, signals.EPISODE_LENGTH, *advice.RATES)
     needs = (need.reward_curve,)
 
     def judge(self, window: Window) -> None:
@@ -86,6 +86,9 @@ def _advice(standing: Standing, window: Window, state: dict[str, Any]) -> str:
             f"`evaluate`. {back} only if it has not."
         )
     near = max(NEAR_SHARE * since, 2 * window.attempt.rollout_steps())
+    # The curve of many envs pauses after a restart, for up to two episodes of each.
+    longest = window.peak_before(signals.EPISODE_LENGTH, step) or 0
+    near += 2 * first_round.many_envs(window) * longest
     at, old, new = state.get("explores", (-math.inf, 0, 0))
     if abs(since - at) <= near:
         back = (
