@@ -16,7 +16,7 @@ from rlvitals.recording.buffer import Buffer
 SHORTEST_PERIOD, LONGEST_PERIOD, PERIODS_BEFORE_GROWTH = 64, 256, 64
 COMPARED_STARTS = 64
 # In steps of an episode. An env may spend one on its reset.
-INSTANT_LENGTH, ORDINARY_LENGTH = 2, 20
+INSTANT_LENGTH, ORDINARY_LENGTH = 3, 20
 # Equal sequences of starts count once chance would give them less often than 2 to the minus this.
 COINCIDENCE_BITS = 30
 ECHO_SAMPLES, ECHO_MOST_FEATURES, ECHO_CORRELATION = 64, 4096, 0.99

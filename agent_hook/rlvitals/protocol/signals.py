@@ -533,7 +533,7 @@ STILL_REWARD_GAIN = _declare(
 INSTANT_ENVS = _declare(
     "vitals/instant_envs",
     "period",
-    "The envs whose episodes last two steps at most, while those of most envs last 20 or more",
+    "The envs whose episodes last three steps at most, while those of half last 20 or more",
     unit="count",
 )
 INSTANT_ENV = _declare(

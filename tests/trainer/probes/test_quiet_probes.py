@@ -143,7 +143,7 @@ def test_the_env_that_stands_still_is_named_however_the_steps_are_cut():
 
 @pytest.mark.parametrize(
     ("lengths", "instant"),
-    [([50, 2, 30, 1], 2), ([90, 1], 1), ([50, 3, 50], 0), ([1, 1, 1], 0), ([9, 1, 9], 0)],
+    [([50, 3, 30, 1], 2), ([90, 1], 1), ([50, 4, 50], 0), ([1, 1, 1], 0), ([9, 1, 9], 0)],
 )
 def test_envs_whose_episodes_end_at_once_are_counted_beside_long_ones(lengths, instant):
     ended = np.arange(1, 129)[:, None] % lengths == 0

@@ -24,6 +24,11 @@ class Method:
         """Whether it may be sampling by its own code. One that replays may act on Q-values."""
         return not (self.has_drawn or self.replays)
 
+    @property
+    def may_replay(self) -> bool:
+        """A batch from replay may be smaller than what thousands of envs add between updates."""
+        return self.replays or (self.passes >= PASSES_TO_TELL and not self.has_policy_gradient)
+
     def read(self, settings: dict[str, Any]) -> None:
         self._has_old_data |= description.names_replay(settings)
         if script.names_rpo(settings):
@@ -35,11 +40,6 @@ class Method:
         self._fresh_steps = fresh_steps
         if acts_elsewhere:
             self.excuse = THREADS
-
-    def note_temperature(self, is_discrete: bool) -> None:
-        """SAC's batch may be smaller than the steps that thousands of envs add between updates."""
-        if self.passes >= PASSES_TO_TELL and (self.has_drawn or not is_discrete):
-            self._has_old_data = True
 
     def describe(self, facts: Facts) -> None:
         if self.has_policy_gradient:

@@ -15,6 +15,7 @@ from rlvitals.guest import harmless
 from rlvitals.integrations.torch_loop import script, steps
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.layers import Layers
+from rlvitals.integrations.torch_loop.method import Method
 from rlvitals.integrations.torch_loop.zeroing import Zeroing
 from rlvitals.probes import graph, weights
 from rlvitals.probes.broadcasting import broadcast_in
@@ -101,13 +102,14 @@ class Networks:
                 self._hub.probes.append(self._temperature)
                 return
 
-    def before_update(self, replays: bool, choices: int) -> None:
+    def before_update(self, method: Method, choices: int) -> None:
         """What moves slowly is looked at now and then."""
         if self.movement.look():
             self.layers.doubt_policy()
-            if replays and choices and self.distributions.has_outputs:  # a Q for each action
+            # A Q-value for each action
+            if method.replays and choices and self.distributions.has_outputs:
                 self.layers.find_critics({*map(id, parameters_of(self.optimizers))}, choices)
-            if self._temperature and replays:  # elsewhere it may be any constraint's multiplier
+            if self._temperature and method.may_replay:  # else it may be any multiplier
                 self._temperature.look()
 
     @harmless
@@ -124,10 +126,6 @@ class Networks:
         facts.counts_nonfinite, facts.unzeroed_weights = True, self.zeroing.piling
         facts.measures_policy_change = bool(self.layers.policy_weights())
         facts.has_normalising_layer = any(map(has_normalising_layer, self.layers.policy))
-
-    @property
-    def has_temperature(self) -> bool:
-        return self._temperature is not None
 
     @property
     def sees_every_update(self) -> bool:

@@ -19,6 +19,8 @@ from rlvitals.protocol import events
 # For each env, a few resets and the first step.
 FIRST_SAMPLES = 4
 MOST_LAYERS = 8  # a reading of each waits for its device
+# A feature that is so many standard deviations from a layer's mean was rescaled on its way there.
+FOREIGN = 100
 _OF_RETURNS = ("return_rms", "ret_rms")
 _RETURNS = ("returns", "discounted_reward", "accumulated_reward")
 
@@ -65,6 +67,7 @@ class _Normaliser:
         for key, part in sample.items():
             if self._rows is None and part[0].size == math.prod(shape):
                 values = normalised(statistics, part.reshape(len(part), -1))
+                values[abs(values) > FOREIGN] = 0
             elif self._rows and part.shape[1:] == shape:  # or a wrapper further out reshaped it
                 values = part[self._rows]
             else:
@@ -104,7 +107,7 @@ class Normalisers:
 
     @harmless
     def search(self, env: Any, layers: Iterable[Any], taps: EnvTaps) -> None:
-        """Call at the env's first step, by which a script that resumes has loaded them."""
+        """Call at the env's first step."""
         self.has_searched = True
         found = [_Normaliser(layer, _of_layer) for layer in layers if _of_layer(layer)]
         del found[MOST_LAYERS:]
@@ -127,10 +130,13 @@ class Normalisers:
         counts = [np.max(each.refreshed().count) for each in self._of_observations]
         return events.NormaliserState(int(max(counts)), self._initial) if counts else None
 
-    def opening(self) -> events.NormaliserState | None:
-        """Statistics that were loaded and frozen need no count, and then it says nothing."""
-        first = self._first
-        is_frozen = first and first == self.state() and (first.count or 0) <= first.initial
+    def opening(self, taken: int) -> events.NormaliserState | None:
+        """Their state from before so many steps were `taken`, each perhaps with a reset."""
+        first, now = self._first, self.state()
+        if not (first and now) or (now.count or 0) > (first.count or 0) + 2 * taken + now.initial:
+            return now  # they have been loaded since
+        # Statistics that were loaded and frozen need no count, and then it says nothing.
+        is_frozen = first == now and (first.count or 0) <= first.initial
         is_loaded = any(np.any(each.last.mean) for each in self._of_observations)
         return None if is_frozen and is_loaded else first
 

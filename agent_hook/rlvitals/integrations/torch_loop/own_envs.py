@@ -104,9 +104,10 @@ def _is_a_step(result: Any, envs: int) -> bool:
     observation, reward, *ends = result[: max(3, len(result) - 1)]
     has_parts = isinstance(observation, list | tuple | dict) or getattr(observation, "ndim", 0) > 0
     is_reward = _is_flag(reward) is False and steps.size_of(reward) == envs
-    if envs > 1 and "float" in steps.dtype_of(reward):  # as in Isaac Gym, they may be integers
-        ends = [x for x in ends if not ("int" in steps.dtype_of(x) and steps.size_of(x) == envs)]
-    return has_parts and is_reward and all(map(_is_flag, ends))
+    # As Isaac Gym has them. Anywhere else, integers may be a cost or a player.
+    is_batch = envs > 1 and "float" in steps.dtype_of(reward) and isinstance(result[-1], dict)
+    are_integers = all("int" in steps.dtype_of(x) and steps.size_of(x) == envs for x in ends)
+    return has_parts and is_reward and (all(map(_is_flag, ends)) or (is_batch and are_integers))
 
 
 def _is_flag(value: Any) -> bool | None:

@@ -258,9 +258,7 @@ class Training:
             comparable = 0 if self._method.excuse else fresh
             self.networks.distributions.begin_update(comparable, layers.policy_weights)
             layers.begin_update()
-            self.networks.before_update(
-                self._method.replays, self._envs.choices if self._envs else 0
-            )
+            self.networks.before_update(self._method, self._envs.choices if self._envs else 0)
 
     @harmless
     def _watch_optimizers(self) -> None:
@@ -302,7 +300,7 @@ class Training:
         )
         if self.networks and optimizers:
             opening = self.networks.snapshot(opening=True) or events.Snapshot()
-            opening.vec_normalize = self._normalisers.opening()
+            opening.vec_normalize = self._normalisers.opening(self.counter - self._start)
             attempt.event(events.State("start", replace(opening, step=self._start)), self._start)
         else:
             self.note(NO_TORCH)
@@ -336,8 +334,6 @@ class Training:
             self.networks.describe(facts)
             if self._rhythm.is_regular and self.networks.gradients.has_seen_a_step:
                 facts.unstepped_optimizers = self.networks.gradients.unstepped
-        if self.networks and self.networks.has_temperature and self._envs:
-            self._method.note_temperature(is_discrete=bool(self._envs.choices))
         self._method.describe(facts)
         return facts
 

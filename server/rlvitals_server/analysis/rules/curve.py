@@ -29,7 +29,7 @@ LUCKY_GAIN = 0.1
 # A running mean wanders further than its change from one group to the next suggests: by a factor
 # between these, which shows in how much more it bends over `LONG_BEND` groups than over one.
 WANDER, LONG_BEND = (1.5, 7.0), 4
-# A group that one episode has put so many times the curve's range outside it shows a glitch.
+# A lone group that a few episodes have put so many times the curve's range outside it is a glitch.
 GLITCH = 1000
 
 
@@ -64,10 +64,13 @@ def _without_glitches(groups: list[list[Any]]) -> list[list[Any]]:
     low, high = means[rare], means[-1 - rare]
     if not 0 < (reach := GLITCH * (high - low)) < max(low - means[0], means[-1] - high):
         return groups
+    outside = [max(low - mean, mean - high) for _, mean, _ in groups]
+    # What has not been followed by an ordinary group may be the beginning of a ruin.
+    is_far = [False, *(distance > reach for distance in outside), True]
     return [
-        [step, mean, error]
-        for step, mean, error in groups
-        if not reach < max(low - mean, mean - high) < 2 * error
+        group
+        for index, group in enumerate(groups)
+        if is_far[index : index + 3] != [False, True, False] or outside[index] >= 2 * group[2]
     ]
 
 

@@ -187,7 +187,8 @@ def _fall(
     planned = (window.attempt.planned_end or start) - start
     patience = REPLAY_PATIENCE if window.attempt.facts.has_replay_buffer else 1.0
     was_trained = began_late or state.get("was_trained", False)
-    was_trained |= first_round.may_hide_a_gain(state.get("first_round", {}), state["start"])
+    if first_round.may_hide_a_gain(state.get("first_round", {}), state["start"]):
+        was_trained |= falls.gained_from(curve) is None
     # Returns that sink as episodes grow longer are no fall while each step pays more.
     was_trained |= state.get("gained_in_length", False) and not _by_length(state, curve, 0)
     run = falls.Circumstances(start, planned, patience, was_trained, is_last)

@@ -143,3 +143,12 @@ def test_a_level_that_was_reached_unseen_in_a_long_first_round_can_be_lost(
     standing, _ = outcome(series)
     assert standing.learning == expected
     assert outcome(series, cuts=[(ENVS * step, step) for step in range(0, 900, 7)])[0] == standing
+
+
+def test_a_gain_that_was_seen_after_a_long_first_round_is_the_measure_of_a_loss():
+    def pay(t):
+        return np.interp(t, [600, 2000, 6000, 6100], [-100, -1, -1, -4])
+
+    series = episodes(lambda random, at, env: at * 0 + 600, pay)
+    series[s.GRAD_NORM] = curve(np.ones_like, ENVS * STEPS, ENVS * 24)
+    assert outcome(series)[0].learning == "improving"

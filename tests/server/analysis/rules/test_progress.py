@@ -502,7 +502,7 @@ def test_updates_are_not_blamed_for_a_fall_after_the_last_of_them(last_update, i
 
 
 @pytest.mark.parametrize("glitch", [-1e9, 1e9])
-@pytest.mark.parametrize("episode", [3, 40, 1300, 1990])
+@pytest.mark.parametrize("episode", [3, 40, 1300, 1900])
 @pytest.mark.parametrize("shape", ["gains and holds", "falls", "never moves"])
 def test_one_episode_with_a_huge_return_changes_no_verdict(shape, episode, glitch):
     corners, expected = SHAPES[shape]
@@ -511,3 +511,9 @@ def test_one_episode_with_a_huge_return_changes_no_verdict(shape, episode, glitc
     standing, _ = outcome({s.EPISODE_RETURN: points})
     assert standing.learning == expected
     assert max(map(abs, (standing.first, standing.best, standing.recent))) < 200
+
+
+def test_an_ending_full_of_huge_returns_is_no_glitch():
+    points = through(*RISE, spread=10)
+    points.values[-140::20] = -1e9
+    assert outcome({s.EPISODE_RETURN: points})[0].recent < -1e6

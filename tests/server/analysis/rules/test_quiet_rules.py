@@ -295,13 +295,19 @@ TABLE = {
     "some envs end at once": (
         FLAT | instant(3),
         PLAIN,
-        [("instant_episodes", W)],
+        [("instant_episodes", INFO), ("instant_episodes", W)],
         "3 envs, such as env 5,",
     ),
     "one does in a run that learns": (
-        LEARNS | instant(during(12_000, 16_000, 1)),
+        LEARNS | instant(during(0, 16_000, 1)),
         PLAIN,
         [("instant_episodes", INFO), ("instant_episodes", OVER)],
+        "in env 5 end",
+    ),
+    "one does in a run that learns late": (
+        {s.EPISODE_RETURN: every(lambda t: 20 + np.sin(t) + since(12_000)(t), 40)} | instant(1),
+        PLAIN,
+        [("instant_episodes", each) for each in (INFO, W, OVER, INFO)],
         "in env 5 end",
     ),
     "one does for a moment": (FLAT | instant(during(12_000, 12_500, 1)), PLAIN, []),

@@ -66,13 +66,15 @@ def test_their_leaps_are_measured_and_their_loss_at_a_restart_is_told(server, tm
     assert alert(server, "job", "state_lost")["details"]["field"] == "vec_normalize"
 
 
-def test_statistics_that_were_loaded_without_their_count_and_frozen_are_not_called_fresh():
+def test_statistics_that_were_loaded_late_or_without_their_count_are_not_called_fresh():
     env, hub = gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), Hub(Buffer(), int)
     normalisers = Normalisers(hub)
     normalisers.search(env, [], EnvTaps(hub, env, print))
-    assert normalisers.opening().count == 0
+    assert normalisers.opening(1).count == 0
     env.obs_rms.mean = np.ones(4)
-    assert normalisers.opening() is None
+    assert normalisers.opening(1) is None
+    env.obs_rms.count = 5000  # loaded after a first step, which checked the shapes
+    assert normalisers.opening(100).count == 5000
 
 
 def test_a_layer_that_learns_in_the_update_has_its_leap_in_the_rollout_before(server, tmp_path):

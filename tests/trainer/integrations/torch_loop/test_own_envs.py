@@ -103,8 +103,16 @@ def test_a_batch_may_end_by_integers_if_its_rewards_are_floats(reward, ends, is_
     assert own_envs._is_a_step(result, 3) is is_a_step
 
 
+@pytest.mark.parametrize(
+    "rest", [(), (torch.zeros(3, dtype=torch.bool),), (torch.zeros(3) > 0, {})]
+)
+def test_a_cost_or_a_player_is_no_end(rest):
+    result = torch.zeros(3, 2), torch.zeros(3), torch.zeros(3, dtype=torch.long), *rest
+    assert not own_envs._is_a_step(result, 3)
+
+
 LEGGED = """
-import sys, time, gymnasium as gym, rlvitals, torch
+import sys, gymnasium as gym, rlvitals, torch
 from torch.distributions import Normal
 rlvitals.attach("job")
 class Robot(gym.Env if sys.argv[1] == "gym" else object):
@@ -119,8 +127,7 @@ env, actor, log_alpha = Robot(), torch.nn.Linear(3, 1), torch.zeros(1, requires_
 seen, _ = env.reset()
 optimizers = [torch.optim.SGD(each, 0.01) for each in (actor.parameters(), [log_alpha])]
 seen, _ = env.reset() if sys.argv[1] == "gym" else (seen, None)
-for step in range(130):
-    time.sleep(0.8 * (step == 20))  # a drain falls due
+for _ in range(130):
     seen, *_ = env.step(Normal(actor(seen), 1.0).sample())
     (actor(seen[:2]).mean() + log_alpha).backward()
     for each in optimizers: each.step(), each.zero_grad()
@@ -134,7 +141,7 @@ def test_a_critics_observations_may_come_before_the_rewards(server, tmp_path, ba
     assert server.points("job", signals.EPISODE_RETURN)[1][8:] == [5] * 8 * 12
     assert max(server.points("job", signals.OBS_MAX)[1]) < 1
     assert server.points("job", signals.TRUNCATED_SHARE)[1] == [1, 1]
-    # Its batches are smaller than a step of its envs, and only the temperature shows it to replay.
+    # Its batches are smaller than a step of its envs, so nothing shows it to replay.
     assert server.points("job", signals.LOGGED_TEMPERATURE)[1]
 
 

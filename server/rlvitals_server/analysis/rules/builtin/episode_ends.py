@@ -7,7 +7,7 @@ from rlvitals.protocol.facts import Setting
 from rlvitals_server.analysis.rules import need
 from rlvitals_server.analysis.rules.base import Manual
 from rlvitals_server.analysis.rules.causes import Cause, Family
-from rlvitals_server.analysis.rules.quiet import QuietRule, shows_no_gain
+from rlvitals_server.analysis.rules.quiet import QuietRule
 from rlvitals_server.analysis.rules.window import Window, finite
 
 # In steps of one env, and in lengths of the longest episode.
@@ -103,9 +103,9 @@ class InstantEpisodes(QuietRule):
     name = "instant_episodes"
     manual = Manual(
         "quiet",
-        fires_when="For about 200 of their steps, some envs' episodes have lasted two steps at "
-        "most, and those of most envs 20 or more. Only `info` while the reward rises or holds a "
-        "gain. It names an env",
+        fires_when="For about 200 of their steps, some envs' episodes have lasted three steps at "
+        "most, and those of half the envs 20 or more. `info`, and a warning while the run is "
+        "`flat` or has lost its gain. It names an env",
         remedy="Mend the reset",
     )
     causes = (Cause(name),)
@@ -120,15 +120,18 @@ class InstantEpisodes(QuietRule):
             if periods < INSTANT_PERIODS:
                 continue
             standing = window.standing(step)
-            is_harmed = shows_no_gain(standing) or standing.is_dipping or standing.fallen
+            is_harmed = standing.learning in ("flat", "fallen") or standing.is_dipping
+            if not is_harmed and not self.is_news("warning"):  # as in a batch of several tasks
+                self.resolve(step)
             which = f"env {env:.0f}" if count == 1 else f"{count:,.0f} envs, such as env {env:.0f},"
             self.report(
                 step,
                 since,
                 "warning" if is_harmed else "info",
                 title=f"The episodes in {which} end at once",
-                summary="They last two steps at most, where those of most envs last 20 or more. So "
-                "they count many times over in the mean reward, which hides how the others do.",
+                summary="They last three steps at most, and those of at least half the envs 20 or "
+                "more. So they count many times over in the mean reward, which hides how the "
+                "others do.",
                 advice="Check that a reset clears whatever ended the episode, and that the env "
                 "does not begin in a final state, such as in a collision.",
                 series=signals.EPISODE_LENGTH,
