@@ -27,6 +27,8 @@ BACK = 0.4
 HELD = 0.7
 # It must last this many times as long as any dip that the curve has come back from.
 OUTLASTS_DIPS = 2.0
+# Groups that are each this many times the curve's level and its climb below it are no noise.
+RUNAWAY = 100
 
 
 class Fall(NamedTuple):
@@ -75,6 +77,10 @@ def lost_ending(curve: Curve, last: int = RECENT) -> Level:
     ending = curve.level(start, curve.size)
     if ending.value >= best:
         return ending
+    # Returns that have run away vary by more than they have lost.
+    highest, climb = max(curve.means[start:]), best - min(curve.means[: curve.peak + 1])
+    if last >= RECENT and best - highest > RUNAWAY * max(climb, abs(best), curve.best.error):
+        return Level(highest, curve.best.error)
     floor = best - BACK * (best - ending.value)
     end = max(index for index, mean in enumerate(curve.means) if mean >= floor) + 1
     noise = max(curve.own_error(start, curve.size), curve.noise(max(1, end - RECENT), end))

@@ -517,3 +517,10 @@ def test_an_ending_full_of_huge_returns_is_no_glitch():
     points = through(*RISE, spread=10)
     points.values[-140::20] = -1e9
     assert outcome({s.EPISODE_RETURN: points})[0].recent < -1e6
+
+
+def test_returns_that_run_away_have_fallen_however_much_they_vary():
+    points = through(*RISE, spread=10)
+    points.values[-160:] = -(10 ** np.random.default_rng(0).uniform(4, 12, 160))
+    points.values[-160::40] = -1e15
+    assert outcome({s.EPISODE_RETURN: points}, events=[("end", STEPS, {"status": "finished"})])[1]

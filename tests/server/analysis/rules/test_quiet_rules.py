@@ -643,6 +643,21 @@ def test_an_overwritten_observation_is_a_mismatch():
     assert (alert.cause, alert.step) == ("rollout_mismatch", 8)
 
 
+@pytest.mark.parametrize(
+    ("size", "has_layer", "steps"),
+    [
+        (lambda t: 40 / t, True, []),
+        (lambda t: 20 / t, False, [512]),
+        (0.05, True, [22 * 256]),
+        (0.5, True, [512]),
+    ],
+)
+def test_a_young_normalising_layer_may_move_between_rollout_and_update(size, has_layer, steps):
+    sent = config(is_own_loop=True, has_normalising_layer=has_layer)
+    found = judge(ratio(size), sent, start={"vec_normalize": {"count": 0}})
+    assert [each.step for each in found if each.severity] == steps
+
+
 @pytest.mark.parametrize("cut", [256, 512, 1024, 9000])
 def test_the_still_one_of_several_policies_is_named(cut):
     told = [("still_policies", 512, {"names": ["prey"]}), ("still_policies", 9000, {})]

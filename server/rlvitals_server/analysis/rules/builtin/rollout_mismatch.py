@@ -19,6 +19,9 @@ SOUND_READINGS, SOUND_SHARE = 10, 1 / 3
 EPSILONS = 16
 # Where a layer is known to differ, the difference need only be more than float32's rounding.
 EXPLAINED_SHARE = 0.05
+# A layer of running statistics may learn between rollout and update. For so many readings it moves
+# enough to need such a multiple of the limit.
+YOUNG_READINGS, YOUNG_SLACK = 20, 5
 # Logits and raw actions of up to these sizes add no rounding to speak of.
 USUAL_GAP, USUAL_ACTION = 20, 5
 _READ = (signals.FIRST_LOG_RATIO, signals.POLICY_ROUNDING)
@@ -37,9 +40,9 @@ class RolloutMismatch(QuietRule):
     manual = Manual(
         "quiet",
         fires_when="Twice in a row, the mean log-ratio before an update's first step is above "
-        "`log_ratio`. The limit is higher for 16-bit outputs and sharp policies, and 20 times "
-        "lower with dropout or batch normalisation. Also if the env overwrites an observation "
-        "before it is stored",
+        "`log_ratio`. The limit is higher for 16-bit outputs, sharp policies and a young layer "
+        "of running statistics, and 20 times lower with dropout or batch normalisation. "
+        "Also if the env overwrites an observation before it is stored",
         remedy="Apply masks in the update, remove dropout, return copies",
     )
     causes = (Cause(name, Family.SETTING),)
@@ -78,11 +81,15 @@ class RolloutMismatch(QuietRule):
                 "followed it.",
                 advice="Return a copy of the observation from the vectorised env and its wrappers.",
             )
-        far = FAR_IN_A_LOOP if window.attempt.facts.is_own_loop else FAR
+        facts = window.attempt.facts
+        far = FAR_IN_A_LOOP if facts.is_own_loop else FAR
+        has_layer = facts.has_normalising_layer and window.attempt.start_state.vec_normalize
+        slack = YOUNG_SLACK if has_layer and facts.is_own_loop else 1
         for step, size, rounding in self.readings(window, *_READ):
             is_first = "streaks" not in self.state
             limit = self._limit(window, step, rounding)
-            count, since = self.streak(step, size > limit)
+            is_young = self.streak(step, True, "all")[0] <= YOUNG_READINGS
+            count, since = self.streak(step, size > limit * (slack if is_young else 1))
             if self.streak(step, size < SOUND_SHARE * limit, "sound")[0] >= SOUND_READINGS:
                 self.resolve(step)
             elif (count >= IN_A_ROW or (is_first and size > far * limit)) and not self.open:
