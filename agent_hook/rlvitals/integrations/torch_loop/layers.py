@@ -4,7 +4,7 @@ import functools
 import re
 import weakref
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rlvitals.guest import harmless
 from rlvitals.integrations.patching import this_thread
 from rlvitals.probes.compiled import has_compiled, is_traced
+from rlvitals.probes.distributions import Draw
 from rlvitals.probes.hub import Hub, take_all
 from rlvitals.probes.layers import FeatureProbe, HiddenProbe
 from rlvitals.probes.outputs import ValueProbe
@@ -21,7 +22,7 @@ from rlvitals.recording.buffer import Buffer
 
 # The hook is costly, and some policies never fill a sample.
 MOST_CALLS, MOST_STEPS = 256, 256
-_CRITIC = re.compile(r"(?i)critic|value|(^|[._])(qf?|vf?|val)\d?($|[._\[])")
+_CRITIC = re.compile(r"(?i)critic|value|(^|[._])(q[fs]?|vf?|val)\d?($|[._\[])")
 _is_critic = functools.lru_cache(4096)(_CRITIC.search)
 
 
@@ -44,10 +45,22 @@ def _compares_values(layer: nn.Module) -> bool:
     return any("__eq__" in vars(kind) for kind in type(layer).__mro__[:-1])
 
 
+def _value_branch(calls: list[_Call], outputs: int) -> list[nn.Module]:
+    """The layers after the policy's head, if they are several and end in one number."""
+    widths = [getattr(call.layer, "out_features", None) for call in calls]
+    heads = [index for index, width in enumerate(widths) if width in (outputs, 2 * outputs)]
+    if outputs == 1 or widths[-1] != 1 or not heads or heads[-1] + 2 >= len(calls):
+        return []
+    own = [call.layer for call in calls[: heads[-1] + 1]]
+    return [call.layer for call in calls[heads[-1] + 1 :] if call.layer not in own]
+
+
 class Layers:
     """`draws` are those since the last step. `note_dtype` is told that of the policy's output."""
 
-    def __init__(self, hub: Hub, draws: Sized, note_dtype: Callable[[torch.dtype], None]) -> None:
+    def __init__(
+        self, hub: Hub, draws: deque[Draw], note_dtype: Callable[[torch.dtype], None]
+    ) -> None:
         self.labels: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         # Those that chose the latest action that was looked at.
         self.policy: list[nn.Module] = []
@@ -61,6 +74,7 @@ class Layers:
         self._hub, self._draws, self._note_dtype = hub, draws, note_dtype
         # The last layers of those that are optimised.
         self._critics: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._beside: weakref.WeakSet[nn.Module] = weakref.WeakSet()  # a critic with no such name
         self._calls: deque[_Call] = deque(maxlen=MOST_CALLS)
         self._hook: Any = None
         self._called: set[int] = set()
@@ -171,7 +185,8 @@ class Layers:
                 self.look_away()
 
     def _keep(self, layer: nn.Module, given: Tensor, output: Tensor) -> None:
-        calls, part = self._calls, (not self._draws, bool(_is_critic(self.labels.get(layer, ""))))
+        is_critic = bool(_is_critic(self.labels.get(layer, ""))) or layer in self._beside
+        calls, part = self._calls, (not self._draws, is_critic)
         is_between = len(calls) > 1 and calls[-2][1:3] == calls[-1][1:3] == part
         if is_between and calls[-1].layer not in self._critics:
             calls[-1] = _Call(*calls[-1][:4])
@@ -182,6 +197,9 @@ class Layers:
         if not q_values:  # else the policy is its own critic, whatever its layers are called
             acting = [call for call in acting if not call.is_critic] or acting
         if not acting or not acting[-1].output.numel():  # another thread's calls came between
+            return
+        if self._draws and (branch := _value_branch(acting, self._draws[-1].output.shape[-1])):
+            self._beside.update(branch)
             return
         self.policy = list(dict.fromkeys(call.layer for call in acting))
         self._wants_policy = False

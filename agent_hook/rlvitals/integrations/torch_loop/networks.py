@@ -3,7 +3,8 @@
 import re
 import weakref
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -43,7 +44,8 @@ class Networks:
         self.distributions = DistributionProbes(hub)
         self.layers = Layers(hub, draws, self.distributions.note_dtype)
         self.gradients, self.zeroing = GradientProbe(hub), Zeroing()
-        policy = self.layers.policy_weights  # a cycle through `self` would keep them in memory
+        # A cycle through `self` would keep them in memory.
+        policy = partial(_trained_with_the_head, self.layers.policy_weights, self.optimizers)
         self.movement = MovementProbe(hub, lambda: {"": policy()}, self.optimizers.copy)
         hub.probes += [self.gradients, self.movement]
         self._hub, self._draws = hub, draws
@@ -209,6 +211,17 @@ class Networks:
     def remove(self) -> None:
         self.layers.look_away()
         self.gradients.remove()
+
+
+def _trained_with_the_head(
+    policy: Callable[[], list[Tensor]], optimizers: list[Optimizer]
+) -> list[Tensor]:
+    """An encoder that the critic trains keeps moving, whatever becomes of the actor."""
+    weights, held = policy(), [{*map(id, parameters_of([each]))} for each in optimizers]
+    if not (own := [ids for ids in held if weights and id(weights[-1]) in ids]):
+        return weights
+    others = set().union(*held).difference(*own)
+    return [weight for weight in weights if id(weight) not in others]
 
 
 def _holder(labels: Iterable[str]) -> str:

@@ -103,7 +103,7 @@ class Normalisers:
         self._first: events.NormaliserState | None = None
         self._initial = 0
         self.probe: NormaliserProbe | None = None
-        self.has_searched = False
+        self.has_searched = self.has_layers = False
 
     @harmless
     def search(self, env: Any, layers: Iterable[Any], taps: EnvTaps) -> None:
@@ -111,6 +111,7 @@ class Normalisers:
         self.has_searched = True
         found = [_Normaliser(layer, _of_layer) for layer in layers if _of_layer(layer)]
         del found[MOST_LAYERS:]
+        self.has_layers = bool(found)
         of_returns: list[_Normaliser] = []
         for wrapper, rows in _wrappers(env):
             if (read := partial(_of_wrapper, "obs_rms"))(wrapper):

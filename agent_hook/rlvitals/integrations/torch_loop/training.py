@@ -45,9 +45,10 @@ SOURCE = "loop"
 STATE_SECONDS = 2.0
 MOST_HELD_ITEMS = 2000
 NO_ENV = (
-    "No env was stepped for training before the first update. It must be one that rlvitals can "
-    "read, such as a `gymnasium.Env`, and not go by a name such as `evaluate` or `test_env`. Until "
-    "one is, steps are the optimisers' steps, and no observation, reward or episode is measured."
+    "No env was stepped for training before the first update. It must be in this process, be one "
+    "that rlvitals can read, such as a `gymnasium.Env`, and not go by a name such as `evaluate` or "
+    "`test_env`. For as long as none is, steps are the optimisers' steps, and no observation, "
+    "reward, episode or value is measured."
 )
 NO_OUTPUTS = (
     "No softmax, Categorical, Bernoulli or Normal of PyTorch's was found behind its actions, so "
@@ -124,6 +125,8 @@ class Training:
 
     def move_to(self, place: Place, missed_calls: int) -> None:
         """In an update, which has followed so many calls from there."""
+        # A script may evaluate, and then update before its training's first step.
+        self.places = {each for each in self.places if each.hints <= place.hints}
         self.adopt(place)
         self.counter += missed_calls * self.width
         self._rhythm.begin_update(self.counter)
@@ -332,6 +335,7 @@ class Training:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:
             self.networks.describe(facts)
+            facts.has_normalising_layer |= self._normalisers.has_layers
             if self._rhythm.is_regular and self.networks.gradients.has_seen_a_step:
                 facts.unstepped_optimizers = self.networks.gradients.unstepped
         self._method.describe(facts)

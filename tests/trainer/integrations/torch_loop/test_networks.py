@@ -209,3 +209,25 @@ play(actor, update, 10)
 """
     assert run(server, tmp_path, "listed", script) == 0
     assert not causes(server, "listed")
+
+
+def test_an_encoder_that_the_critic_trains_does_not_hide_a_frozen_actor(server, tmp_path):
+    script = """
+encoder, head, critic = nn.Linear(4, 8), nn.Linear(8, 2), nn.Linear(8, 1)
+forgotten = SGD(head.parameters(), 0.01)
+optimizer = SGD([*encoder.parameters(), *critic.parameters()], 0.01)
+play(nn.Sequential(encoder, head), lambda seen, _: descend(optimizer, critic(encoder(seen)) ** 2))
+"""
+    assert run(server, tmp_path, "shared", script) == 0
+    assert set(server.points("shared", signals.POLICY_CHANGE)[1]) == {0}
+
+
+def test_a_nameless_critic_that_is_called_after_the_policy_is_no_part_of_it(server, tmp_path):
+    script = """
+branches = nn.ModuleList([network(4, 2), network(4, 1)])
+optimizer = SGD(branches[1].parameters(), 0.01)
+act = lambda seen: [each(seen) for each in branches][0]
+play(act, lambda seen, _: descend(optimizer, branches[1](seen) ** 2))
+"""
+    assert run(server, tmp_path, "branched", script) == 0
+    assert set(server.points("branched", signals.POLICY_CHANGE)[1]) == {0}

@@ -53,6 +53,21 @@ def test_an_evaluation_before_the_second_rollout_is_not(attached, then):
     assert run["step"] == 400
 
 
+def test_an_evaluation_that_came_before_the_first_update_counts_only_once(attached):
+    run = attached("""
+def simulate(env, is_eval=False):
+    for _ in range(5):
+        if not is_eval: fit(actor_opt)
+        env.step(0)
+eval_env = gym.make("MountainCar-v0")
+eval_env.reset()
+for _ in range(4):
+    simulate(eval_env, is_eval=True)
+    env.reset(), simulate(env)
+""")
+    assert run["step"] == 5 + 4 * 5
+
+
 IN_ONE_FUNCTION = """
 class Agent:
     def __init__(self): self.gamma, self.total_steps = 0.9, 7
