@@ -67,6 +67,8 @@ class Facts:
 
     # The policy has a normalising layer, which may undo the scale of its inputs.
     has_normalising_layer: bool = False
+    # One that keeps running statistics, which may move between a rollout and its update.
+    has_running_layer: bool = False
     # The wrappers outside its normaliser that change the observation's space, innermost first.
     reshapers_after_normaliser: list[str] = field(default_factory=list)
 

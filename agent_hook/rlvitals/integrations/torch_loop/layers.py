@@ -31,7 +31,7 @@ class _Call(NamedTuple):
     is_before_draw: bool
     is_critic: bool
     weight_ids: list[int]
-    # Of those in a row that play one part, only the first and the last keep these.
+    # Of those in a row that play one part, only the first, the last and heads keep these.
     given: Tensor = torch.empty(0, device="cpu")
     output: Tensor = given
 
@@ -45,14 +45,13 @@ def _compares_values(layer: nn.Module) -> bool:
     return any("__eq__" in vars(kind) for kind in type(layer).__mro__[:-1])
 
 
-def _value_branch(calls: list[_Call], outputs: int) -> list[nn.Module]:
-    """The layers after the policy's head, if they are several and end in one number."""
-    widths = [getattr(call.layer, "out_features", None) for call in calls]
+def _up_to_the_head(calls: list[_Call], drawn: Tensor) -> list[_Call]:
+    """Less a critic with no such name: several layers after it, which end in one number."""
+    widths, outputs = [getattr(call.layer, "out_features", None) for call in calls], drawn.shape[-1]
+    if widths[-1] != 1 or calls[-1].output.numel() == drawn.numel():  # it may score each action
+        return calls
     heads = [index for index, width in enumerate(widths) if width in (outputs, 2 * outputs)]
-    if outputs == 1 or widths[-1] != 1 or not heads or heads[-1] + 2 >= len(calls):
-        return []
-    own = [call.layer for call in calls[: heads[-1] + 1]]
-    return [call.layer for call in calls[heads[-1] + 1 :] if call.layer not in own]
+    return calls[: heads[-1] + 1] if heads and heads[-1] + 2 < len(calls) else calls
 
 
 class Layers:
@@ -74,7 +73,6 @@ class Layers:
         self._hub, self._draws, self._note_dtype = hub, draws, note_dtype
         # The last layers of those that are optimised.
         self._critics: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-        self._beside: weakref.WeakSet[nn.Module] = weakref.WeakSet()  # a critic with no such name
         self._calls: deque[_Call] = deque(maxlen=MOST_CALLS)
         self._hook: Any = None
         self._called: set[int] = set()
@@ -185,10 +183,13 @@ class Layers:
                 self.look_away()
 
     def _keep(self, layer: nn.Module, given: Tensor, output: Tensor) -> None:
-        is_critic = bool(_is_critic(self.labels.get(layer, ""))) or layer in self._beside
-        calls, part = self._calls, (not self._draws, is_critic)
+        calls, part = self._calls, (not self._draws, bool(_is_critic(self.labels.get(layer, ""))))
         is_between = len(calls) > 1 and calls[-2][1:3] == calls[-1][1:3] == part
-        if is_between and calls[-1].layer not in self._critics:
+        if (
+            is_between
+            and (last := calls[-1].layer) not in self._critics
+            and [last] != self.policy[-1:]
+        ):
             calls[-1] = _Call(*calls[-1][:4])
         calls.append(_Call(layer, *part, _weight_ids(layer), lasting(given), lasting(output)))
 
@@ -198,18 +199,16 @@ class Layers:
             acting = [call for call in acting if not call.is_critic] or acting
         if not acting or not acting[-1].output.numel():  # another thread's calls came between
             return
-        if self._draws and (branch := _value_branch(acting, self._draws[-1].output.shape[-1])):
-            self._beside.update(branch)
-            return
+        self._note_dtype(acting[-1].output.dtype)
+        acting = _up_to_the_head(acting, self._draws[-1].output) if self._draws else acting
         self.policy = list(dict.fromkeys(call.layer for call in acting))
         self._wants_policy = False
         self._lends_weights = any(call.weight_ids != _weight_ids(call.layer) for call in acting)
         seen, head = acting[0].given, acting[-1]
         self.acts_for_all |= self.agents > 1 and seen.shape[:-1][:1] == (self.agents,)
-        self._note_dtype(head.output.dtype)
         if self._features.wanted > 0 and seen.is_floating_point() and seen.numel():
             self._features.add(seen.flatten(1) if seen.ndim > 1 else seen[None])
-        if not isinstance(head.layer, nn.Linear):
+        if not (isinstance(head.layer, nn.Linear) and head.output.numel()):
             return
         if len(acting) > 1 and self.hidden.wanted > 0:
             self.hidden.add(head.given)

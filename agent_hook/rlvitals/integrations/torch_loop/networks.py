@@ -221,7 +221,9 @@ def _trained_with_the_head(
     if not (own := [ids for ids in held if weights and id(weights[-1]) in ids]):
         return weights
     others = set().union(*held).difference(*own)
-    return [weight for weight in weights if id(weight) not in others]
+    kept = [weight for weight in weights if id(weight) not in others]
+    # A last layer alone may be held still on purpose.
+    return kept if sum(weight.ndim > 1 for weight in kept) > 1 else weights
 
 
 def _holder(labels: Iterable[str]) -> str:

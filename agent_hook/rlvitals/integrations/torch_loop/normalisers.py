@@ -43,7 +43,7 @@ def _of_layer(layer: Any) -> _Statistics | None:
     buffers = getattr(layer, "__dict__", {}).get("_buffers")
     held = {name.rpartition("_")[2]: each for name, each in buffers.items()} if buffers else {}
     parts = [held.get("mean"), held.get("var", held.get("variance")), held.get("count")]
-    if any(type(part).__name__ != "Tensor" for part in parts):
+    if any(type(part).__name__ != "Tensor" or getattr(part, "is_meta", False) for part in parts):
         return None
     mean, variance, count = (as_array(part).ravel() for part in parts)
     return _Statistics(mean, variance, count.max()) if mean.size == variance.size > 1 else None
@@ -129,7 +129,8 @@ class Normalisers:
     def state(self) -> events.NormaliserState | None:
         """Of the observations alone. The rewards' scale is soon found again."""
         counts = [np.max(each.refreshed().count) for each in self._of_observations]
-        return events.NormaliserState(int(max(counts)), self._initial) if counts else None
+        finite = [int(count) for count in counts if math.isfinite(count)]  # 16 bits overflow
+        return events.NormaliserState(max(finite), self._initial) if finite else None
 
     def opening(self, taken: int) -> events.NormaliserState | None:
         """Their state from before so many steps were `taken`, each perhaps with a reset."""

@@ -335,7 +335,8 @@ class Training:
             self._envs.describe(facts)
         if self.networks and self.networks.optimizers:
             self.networks.describe(facts)
-            facts.has_normalising_layer |= self._normalisers.has_layers
+            facts.has_running_layer = self._normalisers.has_layers
+            facts.has_normalising_layer |= facts.has_running_layer
             if self._rhythm.is_regular and self.networks.gradients.has_seen_a_step:
                 facts.unstepped_optimizers = self.networks.gradients.unstepped
         self._method.describe(facts)

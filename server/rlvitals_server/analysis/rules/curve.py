@@ -65,13 +65,11 @@ def _without_glitches(groups: list[list[Any]]) -> list[list[Any]]:
     if not 0 < (reach := GLITCH * (high - low)) < max(low - means[0], means[-1] - high):
         return groups
     outside = [max(low - mean, mean - high) for _, mean, _ in groups]
-    # What has not been followed by an ordinary group may be the beginning of a ruin.
-    is_far = [False, *(distance > reach for distance in outside), True]
-    return [
-        group
-        for index, group in enumerate(groups)
-        if is_far[index : index + 3] != [False, True, False] or outside[index] >= 2 * group[2]
-    ]
+    far = {index for index, distance in enumerate(outside) if distance > reach}
+    # The last group may be the beginning of a ruin.
+    lone = {i for i in far if far.isdisjoint((i - 1, i + 1)) and i + 1 < len(groups)}
+    glitches = {index for index in lone if outside[index] < 2 * groups[index][2]}
+    return [group for index, group in enumerate(groups) if index not in glitches]
 
 
 class Curve:

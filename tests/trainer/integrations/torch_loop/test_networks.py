@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from rlvitals.protocol import signals
 from support.scripts import call
 
@@ -213,7 +215,7 @@ play(actor, update, 10)
 
 def test_an_encoder_that_the_critic_trains_does_not_hide_a_frozen_actor(server, tmp_path):
     script = """
-encoder, head, critic = nn.Linear(4, 8), nn.Linear(8, 2), nn.Linear(8, 1)
+encoder, head, critic = nn.Linear(4, 8), network(8, 2), nn.Linear(8, 1)
 forgotten = SGD(head.parameters(), 0.01)
 optimizer = SGD([*encoder.parameters(), *critic.parameters()], 0.01)
 play(nn.Sequential(encoder, head), lambda seen, _: descend(optimizer, critic(encoder(seen)) ** 2))
@@ -222,12 +224,25 @@ play(nn.Sequential(encoder, head), lambda seen, _: descend(optimizer, critic(enc
     assert set(server.points("shared", signals.POLICY_CHANGE)[1]) == {0}
 
 
-def test_a_nameless_critic_that_is_called_after_the_policy_is_no_part_of_it(server, tmp_path):
-    script = """
-branches = nn.ModuleList([network(4, 2), network(4, 1)])
-optimizer = SGD(branches[1].parameters(), 0.01)
-act = lambda seen: [each(seen) for each in branches][0]
-play(act, lambda seen, _: descend(optimizer, branches[1](seen) ** 2))
+@pytest.mark.parametrize("name", ["branches", "actor_critic"])
+def test_a_critic_that_no_name_sets_apart_is_no_part_of_the_policy(server, tmp_path, name):
+    script = f"""
+{name} = nn.ModuleList([network(4, 2), network(4, 1)])
+optimizer = SGD({name}[1].parameters(), 0.01)
+act = lambda seen: [each(seen) for each in {name}][0]
+play(act, lambda seen, _: descend(optimizer, {name}[1](seen) ** 2))
 """
     assert run(server, tmp_path, "branched", script) == 0
     assert set(server.points("branched", signals.POLICY_CHANGE)[1]) == {0}
+    assert server.points("branched", signals.HIDDEN_ABS_MAX)[1]
+
+
+def test_a_policy_that_scores_each_action_ends_in_its_head(server, tmp_path):
+    script = """
+scorer = nn.Sequential(nn.Linear(4, 2).requires_grad_(False), nn.Linear(2, 8), nn.Linear(8, 1))
+optimizer = SGD(scorer.parameters(), 0.01)
+act = lambda seen: scorer(torch.stack([seen, -seen])[None]).ravel()
+play(act, lambda seen, _: descend(optimizer, scorer(seen) ** 2))
+"""
+    assert run(server, tmp_path, "scoring", script) == 0
+    assert min(server.points("scoring", signals.POLICY_CHANGE)[1]) > 0

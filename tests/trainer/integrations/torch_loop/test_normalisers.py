@@ -5,12 +5,14 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 from rlvitals.integrations.torch_loop.envs import EnvTaps
 from rlvitals.integrations.torch_loop.normalisers import Normalisers
 from rlvitals.probes.hub import Hub
 from rlvitals.protocol import signals
 from rlvitals.recording.buffer import Buffer
+from support.gpu_loop import Normaliser
 from support.scripts import call
 from support.trainings import alarms, alert, events
 
@@ -75,6 +77,14 @@ def test_statistics_that_were_loaded_late_or_without_their_count_are_not_called_
     assert normalisers.opening(1) is None
     env.obs_rms.count = 5000  # loaded after a first step, which checked the shapes
     assert normalisers.opening(100).count == 5000
+
+
+def test_layers_with_no_values_or_a_count_that_has_overflowed_are_passed_over():
+    env, hub, layer = gym.make("CartPole-v1"), Hub(Buffer(), int), Normaliser(4)
+    layer.count = torch.tensor(torch.inf)
+    normalisers = Normalisers(hub)
+    normalisers.search(env, [Normaliser(4).to("meta"), layer], EnvTaps(hub, env, print))
+    assert normalisers.has_layers and normalisers.state() is None
 
 
 def test_a_layer_that_learns_in_the_update_has_its_leap_in_the_rollout_before(server, tmp_path):

@@ -104,8 +104,8 @@ class InstantEpisodes(QuietRule):
     manual = Manual(
         "quiet",
         fires_when="For about 200 of their steps, some envs' episodes have lasted three steps at "
-        "most, and those of half the envs 20 or more. `info`, and a warning while the run is "
-        "`flat` or has lost its gain. It names an env",
+        "most, a reset's included, and those of half the envs 20 or more. `info`, and a warning "
+        "while the run is `flat` or has lost its gain. It names an env",
         remedy="Mend the reset",
     )
     causes = (Cause(name),)

@@ -83,8 +83,7 @@ class RolloutMismatch(QuietRule):
             )
         facts = window.attempt.facts
         far = FAR_IN_A_LOOP if facts.is_own_loop else FAR
-        has_layer = facts.has_normalising_layer and window.attempt.start_state.vec_normalize
-        slack = YOUNG_SLACK if has_layer and facts.is_own_loop else 1
+        slack = YOUNG_SLACK if facts.has_running_layer else 1
         for step, size, rounding in self.readings(window, *_READ):
             is_first = "streaks" not in self.state
             limit = self._limit(window, step, rounding)
