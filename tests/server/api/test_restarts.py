@@ -169,6 +169,17 @@ def test_a_loop_that_goes_on_to_a_new_optimiser_means_to(api, process, severity)
     assert [alert["severity"] for alert in api.items("run", "alerts")] == [severity]
 
 
+@pytest.mark.parametrize(("is_own_loop", "lost"), [(False, ["state_lost"]), (True, [])])
+def test_a_loops_normaliser_that_is_no_longer_seen_may_be_in_its_workers(api, is_own_loop, lost):
+    for at, held in (("latest", {"vec_normalize": {"count": 9000}}), ("start", {})):
+        told = {"at": at, "state": {"weights": {"digest": "a", "updates": 9}, **held}}
+        config = ("config", 0, {"facts": {"is_own_loop": is_own_loop}})
+        trainer = FakeTrainer(api)
+        trainer.send([1], {"x": [1]}, [config, ("state", 0, told)])
+        trainer.end()
+    assert [alert["rule"] for alert in api.items("run", "alerts")] == lost
+
+
 @pytest.mark.parametrize(("is_fresh", "end"), [(True, 800), (False, None)])
 def test_a_resumed_loop_that_hides_its_counter_has_no_known_end(api, is_fresh, end):
     config = ("config", 0, {"total_steps": 500, "facts": {"hides_its_counter": True}})
