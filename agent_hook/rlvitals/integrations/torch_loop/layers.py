@@ -185,13 +185,12 @@ class Layers:
     def _keep(self, layer: nn.Module, given: Tensor, output: Tensor) -> None:
         calls, part = self._calls, (not self._draws, bool(_is_critic(self.labels.get(layer, ""))))
         is_between = len(calls) > 1 and calls[-2][1:3] == calls[-1][1:3] == part
-        if (
-            is_between
-            and (last := calls[-1].layer) not in self._critics
-            and [last] != self.policy[-1:]
-        ):
+        if is_between and not self._is_a_head(calls[-1].layer):
             calls[-1] = _Call(*calls[-1][:4])
         calls.append(_Call(layer, *part, _weight_ids(layer), lasting(given), lasting(output)))
+
+    def _is_a_head(self, layer: nn.Module) -> bool:
+        return layer in self._critics or layer in self.policy[-1:]
 
     def _take(self, step: int, calls: list[_Call], q_values: int) -> None:
         acting = [call for call in calls if call.is_before_draw]

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,8 +110,8 @@ class Normalisers:
     def search(self, env: Any, layers: Iterable[Any], taps: EnvTaps) -> None:
         """Call at the env's first step."""
         self.has_searched = True
-        found = [_Normaliser(layer, _of_layer) for layer in layers if _of_layer(layer)]
-        del found[MOST_LAYERS:]
+        tried = (_Normaliser(layer, _of_layer) for layer in layers)
+        found = [*islice((each for each in tried if each.last), MOST_LAYERS)]
         self.has_layers = bool(found)
         of_returns: list[_Normaliser] = []
         for wrapper, rows in _wrappers(env):

@@ -109,11 +109,11 @@ def read_uneventful(call: Call, result: Any, envs: int | None) -> tuple[Array, A
 
 def without_privileged(result: Any) -> Any:
     """legged_gym returns its critic's observations, or None, before the rewards."""
-    if type(result) is tuple and len(result) == 5 and "float" in dtype_of(result[2]):
-        second = result[1]
-        if second is None or (getattr(second, "ndim", 0) > 1 and second.shape[1] > 1):
-            return result[:1] + result[2:]
-    return result
+    if type(result) is not tuple or len(result) != 5:
+        return result
+    second = result[1]
+    is_no_reward = second is None or (getattr(second, "ndim", 0) > 1 and second.shape[1] > 1)
+    return result[:1] + result[2:] if is_no_reward and "float" in dtype_of(result[2]) else result
 
 
 def dtype_of(value: Any) -> str:

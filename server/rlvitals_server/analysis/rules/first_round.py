@@ -44,9 +44,8 @@ def follow(state: dict[str, Any], window: Window) -> None:
     if window.previous:
         state["follows_a_finish"] = window.previous.ending == "finished"
     if len(updates := state.setdefault("updates", [])) < MANY_UPDATES:
-        updates[:] = np.union1d(window.points(signals.GRAD_NORM).steps, updates)[
-            :MANY_UPDATES
-        ].tolist()
+        known = np.union1d(window.points(signals.GRAD_NORM).steps, updates)
+        state["updates"] = known[:MANY_UPDATES].tolist()
     if window.series.keys().isdisjoint((signals.EPISODE_ENV, *SERIES)):
         return
     if state.get("began_at") != attempt.first_step:

@@ -654,7 +654,7 @@ def test_an_overwritten_observation_is_a_mismatch():
 )
 def test_a_young_normalising_layer_may_move_between_rollout_and_update(size, has_layer, steps):
     sent = config(is_own_loop=True, has_normalising_layer=True, has_running_layer=has_layer)
-    found = judge(ratio(size), sent, start={"vec_normalize": {"count": 0}})
+    found = judge(ratio(size), sent)
     assert [each.step for each in found if each.severity] == steps
 
 
